@@ -1,0 +1,1 @@
+"""Pure computation: validated specs in, numbers out. No files, Hydra or plotting."""

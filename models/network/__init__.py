@@ -1,0 +1,1 @@
+"""Fabrics, rank placement and collective algorithms."""

@@ -1,0 +1,1 @@
+"""Frozen, validated descriptions of what runs and what it runs on."""

@@ -1,0 +1,9 @@
+"""Unit conversions. GB is 1e9 bytes and GiB is 2^30."""
+
+GB = 1e9
+MIB = 2**20
+GIB = 2**30
+TERA = 1e12
+US = 1e-6
+MS = 1e-3
+BYTES_PER_S_PER_GBPS = 1e9 / 8

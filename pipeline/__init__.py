@@ -1,0 +1,1 @@
+"""Configuration, commands, workflow stages, studies and reports."""

@@ -1,0 +1,1 @@
+"""Readers of measurements, traces and telemetry, and the stored table format."""
