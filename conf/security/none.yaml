@@ -1,0 +1,6 @@
+# No confidential computing.
+name: none
+mode: none
+idle_sms: false
+pipelined: false
+secure_collectives: false

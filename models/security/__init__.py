@@ -1,0 +1,1 @@
+"""What confidential computing adds to a transfer, and an executable reference of its protocol."""

@@ -1,0 +1,107 @@
+"""Confidential-computing modes: what each protects, what it gives up, and its assumed and fitted costs."""
+
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from rackcast.models.specs.base import NonNegative, Positive, Share, Spec
+
+ModeName = Literal[
+    "none", "hopper_spt", "hopper_ppcie", "link_gcm", "blackwell_spt", "blackwell_mpt", "tdisp"
+]
+# plain: no cipher. staged: through the host's bounce buffers. inline: a cipher in the link's hardware.
+# gpu_gcm: the GPU seals and opens every message itself.
+Protection = Literal["plain", "staged", "inline", "gpu_gcm"]
+
+
+class Mode(NamedTuple):
+    host: Protection
+    scaleup: Protection
+    scaleout: Protection
+    switch_reduction: bool
+    ships: bool
+    architectures: tuple[str, ...]  # empty: any GPU
+
+    @property
+    def gpudirect_rdma(self) -> bool:
+        return self.scaleout != "staged"
+
+
+_EITHER = ("hopper", "blackwell")
+MODES: dict[ModeName, Mode] = {
+    "none": Mode("plain", "plain", "plain", True, True, ()),
+    "hopper_spt": Mode("staged", "staged", "staged", False, True, ("hopper",)),
+    "hopper_ppcie": Mode("staged", "plain", "staged", True, True, ("hopper",)),
+    "link_gcm": Mode("staged", "gpu_gcm", "gpu_gcm", False, False, _EITHER),
+    "blackwell_spt": Mode("staged", "staged", "staged", False, True, ("blackwell",)),
+    "blackwell_mpt": Mode("staged", "inline", "staged", False, True, ("blackwell",)),
+    "tdisp": Mode("inline", "inline", "inline", False, False, _EITHER),
+}
+SWITCHES = ("idle_sms", "pipelined", "secure_collectives")
+
+
+class Security(Spec):
+    name: str = "none"
+    mode: ModeName = "none"
+
+    # Co-encryption, for link_gcm only.
+    idle_sms: bool = False
+    pipelined: bool = False
+    secure_collectives: bool = False
+    sm_share: Share | Literal["auto"] = "auto"
+    pad_buffer_gib: NonNegative = 1.0  # assumed
+
+    # link_gcm has never been built, so these are assumed.
+    engine_gb_per_s: Positive = 43.7  # no figure is public; this is the plain PCIe copy rate
+    stage_latency_us: NonNegative = 5.4  # half of what confidential mode adds to a B200 peer write
+    record_mib: Positive = 1.0
+    serial_ghash_slowdown: Positive = Field(5.0, ge=1)  # the low end of Fastrack's gain
+
+    # Whole-GPU software rates, from crypto.csv.
+    sm_aes_gb_per_s: Positive = 189.0
+    sm_ghash_gb_per_s: Positive = 335.0
+
+    # One core's AES-GCM rate. Null takes the host on which the mode was measured.
+    host_cipher_gb_per_s: Positive | None = None
+    staging_pipelined: bool = True  # assumed: copies, the CPU's cipher and the wire work at once
+    inline_efficiency: Positive = Field(0.89, le=1)  # assumed: PCIe and NIC ciphers cost what NVLink's does
+
+    @property
+    def enabled(self) -> bool:
+        return self.mode != "none"
+
+    @property
+    def traits(self) -> Mode:
+        return MODES[self.mode]
+
+    @model_validator(mode="after")
+    def _co_encryption_needs_link_gcm(self) -> Self:
+        asked = [switch for switch in SWITCHES if getattr(self, switch)]
+        if asked and self.mode != "link_gcm":
+            raise ValueError(
+                f"security.{asked[0]} speeds up encryption that the GPU does itself, and {self.mode} has "
+                f"none. Use security=link_gcm, or drop security.{asked[0]}."
+            )
+        return self
+
+
+class Tolls(Spec):
+    """What one shipping mode was measured to cost. The defaults are round priors."""
+
+    copy_latency_us: NonNegative = 25.0
+    copy_gb_per_s: Positive = 5.0
+    launch_added_us: NonNegative = 10.0
+    collective_added_us: NonNegative = 10.0
+    scaleup_efficiency: Positive = Field(0.9, le=1)
+    decode_step_added_ms: NonNegative = 1.0
+    graph_step_added_ms: NonNegative = 0.1
+
+
+class SecurityFit(Spec):
+    format_version: Literal[1] = 1
+    plain_copy_latency_us: NonNegative = 2.0
+    plain_copy_gb_per_s: Positive = 50.0
+    hopper_spt: Tolls = Field(default_factory=Tolls)
+    hopper_ppcie: Tolls = Field(default_factory=Tolls)
+    blackwell_spt: Tolls = Field(default_factory=Tolls)
+    blackwell_mpt: Tolls = Field(default_factory=Tolls)
