@@ -1,0 +1,94 @@
+"""One look for every figure: colour-blind colours, and marks that tell measured from modelled."""
+
+from collections.abc import Iterable
+from itertools import cycle
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.typing import RcKeyType
+
+# Okabe and Ito's palette, with its faint yellow last.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, YELLOW = PALETTE = (
+    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#222222", "#F0E442",
+)  # fmt: skip
+GREY = "#8A8A8A"
+
+# Keyword arguments for `axes.plot`. Only measurements get filled marks.
+MEASURED: dict[str, Any] = {"marker": "o", "linestyle": "none"}
+MODELLED: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", "linestyle": "-"}
+SIMULATED: dict[str, Any] = {"marker": "s", "markerfacecolor": "white", "linestyle": "--"}
+PROJECTED: dict[str, Any] = {"marker": "^", "markerfacecolor": "white", "linestyle": ":"}
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 0}
+
+WIDTH_IN = 9.0
+PANEL_HEIGHT_IN = 3.3
+
+RC_PARAMS: dict[RcKeyType, Any] = {
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 10,
+    "figure.constrained_layout.use": True,
+    "figure.figsize": (WIDTH_IN, 4.2),
+    "font.size": 9,
+    "grid.color": "#E6E6E6",
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 130,
+    # Names from users' files stay text, even with dollar signs in them.
+    "text.parse_math": False,
+}
+
+
+def panels(figure: Figure, count: int = 1, columns: int = 3, **sharing: Any) -> list[Axes]:
+    """`count` axes in rows of at most `columns`, with the figure as tall as they need."""
+    columns = min(count, columns)
+    rows = -(-count // columns)
+    figure.set_size_inches(WIDTH_IN, PANEL_HEIGHT_IN * rows + 0.7)
+    grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for spare in grid[count:]:
+        spare.remove()
+    return grid[:count]
+
+
+def colours(names: Iterable[Any]) -> dict[Any, str]:
+    """A colour for each distinct name, in order of first appearance."""
+    return dict(zip(dict.fromkeys(names), cycle(PALETTE)))
+
+
+def shared_legend(figure: Figure, columns: int = 4) -> None:
+    """One legend under all panels, with each label once."""
+    handles = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if handles:
+        figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=columns)
+
+
+def plain_log_ticks(figure: Figure) -> None:
+    """Label logarithmic axes with ordinary numbers, since the default labels need math text."""
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            if axis.get_scale() in ("log", "symlog"):
+                _label_plainly(axis)
+
+
+def _label_plainly(axis: Axis) -> None:
+    axis.set_minor_formatter(NullFormatter())
+    if not isinstance(axis.get_major_formatter(), mpl.ticker.LogFormatter):
+        return
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1e3 else f"{value:g}"))
+    low, high = sorted(axis.get_view_interval())
+    spans_few_decades = low > 0 and high / low < 100 and getattr(axis.get_transform(), "base", 0) == 10
+    if spans_few_decades and isinstance(axis.get_major_locator(), LogLocator):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))

@@ -1,0 +1,1 @@
+"""The HTML report, the manifest and the index of results."""

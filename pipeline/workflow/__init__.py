@@ -1,0 +1,1 @@
+"""Turns an experiment into Snakemake jobs, and runs one job."""
