@@ -1,0 +1,3 @@
+# Every replica has GPUs of its own.
+name: dedicated
+layout: dedicated

@@ -1,0 +1,3 @@
+# Replicas share GPUs, each within a fixed share of the memory.
+name: static
+layout: colocated

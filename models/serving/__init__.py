@@ -1,0 +1,1 @@
+"""Request-level simulation of LLM serving: engine, memory tiers, placement and migration."""

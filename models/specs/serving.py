@@ -1,0 +1,171 @@
+"""A serving workload, the policy that shares GPUs among its tenants, and engines' fitted overheads."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from rackcast.models.specs.base import Count, NonNegative, Positive, Share, Spec
+
+Precision = Literal["bf16", "fp16", "fp8"]
+
+
+class Tenant(Spec):
+    """One served model and its traffic. A key that is left out takes the workload's value."""
+
+    name: str
+    """Names the tenant in results, and matches it to a trace's tenant column."""
+    model: str | None = None
+    """A choice of the `model` group; by default the scenario's model."""
+    rate_per_s: Positive = 1.0
+    """Mean requests a second."""
+    input_tokens: Count | None = None
+    """Mean prompt length."""
+    output_tokens: Count | None = None
+    """Mean answer length."""
+    input_cv: NonNegative | None = None
+    """Coefficient of variation of prompt lengths."""
+    output_cv: NonNegative | None = None
+    """Coefficient of variation of answer lengths."""
+    arrival_cv: NonNegative | None = None
+    """Coefficient of variation of the gaps between requests."""
+    rate_steps: tuple[tuple[NonNegative, NonNegative], ...] = ()
+    """Pairs of (time in s, factor): from that time on, the rate is multiplied by the factor."""
+    precision: Precision | None = None
+    """Type of the weights."""
+    kv_dtype: Precision | None = None
+    """Type of the KV cache."""
+    tp: Count | None = None
+    """GPUs in a replica; by default `plan.tp`."""
+    ep: Count | None = None
+    """Expert-parallel degree within those GPUs; by default `plan.ep`."""
+    replicas: Count | None = None
+    """Copies behind the tenant's router; by default `plan.replicas`."""
+    slo_ttft_ms: Positive | None = None
+    """Target for the time to the first token."""
+    slo_tpot_ms: Positive | None = None
+    """Target for the time per output token."""
+
+    @model_validator(mode="after")
+    def _steps_ascend(self) -> Self:
+        times_s = [time_s for time_s, _ in self.rate_steps]
+        if times_s != sorted(set(times_s)):
+            raise ValueError("the times of rate_steps must rise")
+        return self
+
+
+class ServingWorkload(Spec):
+    """Requests to serve. The defaults are the statistics of Azure's 2023 conversation trace."""
+
+    kind: Literal["serving"] = "serving"
+    """Tells serving from training."""
+    name: str = "serving"
+    """The choice's name."""
+    trace: str | None = None
+    """A file of recorded requests, which replaces generated arrivals and lengths."""
+    rate_per_s: Positive | None = None
+    """Requests a second over all tenants. It rescales a trace or the tenants' own rates. Else 5.53."""
+    concurrency: Count | None = None
+    """Run a closed loop: this many clients per tenant, each sending again when its answer ends."""
+    offline: bool = False
+    """Send every request at time zero."""
+    duration_s: Positive = 300.0
+    """How long generated arrivals go on, unless `requests` is given."""
+    requests: Count | None = None
+    """Requests in all, or the first so many of a trace. By default 10 per client, or 1000 offline."""
+    input_tokens: Count | None = None
+    """Mean prompt length. Given alone, every prompt has this length. By default 1155, varying."""
+    output_tokens: Count | None = None
+    """Mean answer length. Given alone, every answer has this length. By default 211, varying."""
+    input_cv: NonNegative | None = None
+    """Coefficient of variation of the log-normal prompt lengths."""
+    output_cv: NonNegative | None = None
+    """Coefficient of variation of the log-normal answer lengths."""
+    arrival_cv: NonNegative = 1.094
+    """Coefficient of variation of the gamma-distributed gaps: 1 is Poisson, 0 is regular."""
+    precision: Precision = "bf16"
+    """Type of the weights."""
+    kv_dtype: Precision = "bf16"
+    """Type of the KV cache."""
+    slo_ttft_ms: Positive = 2000.0
+    """Target for the time to the first token."""
+    slo_tpot_ms: Positive = 100.0
+    """Target for the time per output token."""
+    slo_attainment: Share = 0.99
+    """The share of each tenant's requests that must meet both targets when sizing a fleet."""
+    tenants: tuple[Tenant, ...] = ()
+    """The models that share the cluster. With none, one tenant serves the scenario's model."""
+
+    @model_validator(mode="after")
+    def _one_kind_of_load(self) -> Self:
+        given = [key for key in ("rate_per_s", "concurrency", "offline") if getattr(self, key)]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} each set the load; give only one of them")
+        names = [tenant.name for tenant in self.tenants]
+        if len(set(names)) < len(names):
+            raise ValueError("two tenants have the same name; give each its own")
+        return self
+
+
+class ServingPolicy(Spec):
+    """How tenants share GPUs, and the engine settings that they all run with."""
+
+    name: str = "dedicated"
+    """The choice's name."""
+    layout: Literal["dedicated", "colocated", "wide"] = "dedicated"
+    """Private GPUs per replica, replicas that share GPUs, or every model sharded as widely as it goes."""
+    offload: Literal["none", "host", "peer"] = "none"
+    """Technique 1: where weights and KV may go. `peer` uses other GPUs first, then the host."""
+    shared_pool: bool = False
+    """Technique 2: one slab pool per GPU for all tenants, instead of a fixed share for each."""
+    coordinated: bool = True
+    """Technique 3: place by compute and memory load, instead of on each GPU in turn."""
+    migration: bool = False
+    """Technique 3: move layers and replicas as demand changes."""
+    preemption: Literal["recompute", "swap"] = "recompute"
+    """Whether a preempted request's KV is dropped, or parked on a peer or the host."""
+    stream_kv_gib: NonNegative = 0.0
+    """KV of running requests that each GPU of a replica may keep on a peer and read every iteration."""
+    router: Literal["least_loaded", "round_robin"] = "least_loaded"
+    """How a tenant's requests are spread over its replicas."""
+    token_budget: Count = Field(default=8192, le=2**20)
+    """Most tokens in one iteration."""
+    max_sequences: Count = Field(default=256, le=2**16)
+    """Most requests running in one replica."""
+    block_tokens: Count = Field(default=16, le=1024)
+    """Tokens in a KV block."""
+    memory_share: Share = Field(default=0.9, gt=0)
+    """The share of HBM that engines may use."""
+    host_kv_gib: NonNegative = 256.0
+    """Host memory of each node for parked KV (assumed)."""
+
+
+class EngineFit(Spec):
+    """What an engine adds to the prices of its kernels and collectives."""
+
+    iteration_s: NonNegative = 0.5e-3
+    """Host time in each iteration that the GPU waits for."""
+    sequence_s: NonNegative = 10e-6
+    """Sampling and bookkeeping for each sequence in an iteration."""
+    request_s: NonNegative = 10e-3
+    """Front-end time before a request's first token reaches the client."""
+    prompt_token_s: NonNegative = 2e-6
+    """Front-end time for each prompt token."""
+    dense_scale: Positive = 1.0
+    """Measured over priced time of dense GEMMs and elementwise kernels."""
+    expert_scale: Positive = 1.0
+    """The same for routed experts."""
+    attention_scale: Positive = 1.0
+    """The same for attention."""
+    collective_scale: Positive = 1.0
+    """The same for collectives."""
+
+
+class ServingFit(Spec):
+    """Fitted overheads by engine. The defaults are assumed priors."""
+
+    format_version: Literal[1] = 1
+    """Version of the stored file."""
+    generic: EngineFit = EngineFit()
+    """For an engine with no measurements."""
+    engines: dict[str, EngineFit] = Field(default_factory=dict)
+    """By the name of the `software` choice."""
