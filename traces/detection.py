@@ -1,0 +1,94 @@
+"""Tell a file's format from its content, and read files and folders whatever they hold."""
+
+import pkgutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from rackcast.models.errors import InputError
+from rackcast.traces import formats
+from rackcast.traces.reading import Format, Probe, Reading
+
+MAX_FOLDER_DEPTH = 20
+# Files that users are likely to give in place of one that we read.
+_OTHER_KINDS = {
+    b"PK\x03\x04": "is a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "is an Excel workbook. Save the sheet as CSV",
+    b"NVIDIA Tegra Profiler Report": "is an Nsight report. Convert it with `nsys export --type sqlite`",
+    b"version https://git-lfs": "is a Git LFS pointer. Fetch its content with `git lfs pull`",
+    b"\x28\xb5\x2f\xfd": "is packed with zstd. Unpack it, or pack it with gzip",
+    b"\xfd7zXZ": "is packed with xz. Unpack it, or pack it with gzip",
+    b"BZh": "is packed with bzip2. Unpack it, or pack it with gzip",
+}
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """One input. Either `reading` is set, or `error` says why not."""
+
+    path: Path
+    kind: str | None
+    reading: Reading | None = None
+    error: str | None = None
+
+
+@cache
+def all_formats() -> tuple[Format, ...]:
+    names = sorted(module.name for module in pkgutil.iter_modules(formats.__path__))
+    modules = [import_module(f"{formats.__name__}.{name}") for name in names]
+    found = [module.FORMAT for module in modules if hasattr(module, "FORMAT")]
+    return tuple(sorted(found, key=lambda known: -known.priority))
+
+
+def _folder_format(folder: Path) -> Format | None:
+    return next((f for f in all_formats() if f.recognise_folder and f.recognise_folder(folder)), None)
+
+
+def _why_unknown(probe: Probe) -> str:
+    if not probe.head.strip():
+        return "is empty. Export or copy it again"
+    if probe.head[257:262] == b"ustar":
+        return "is a tar archive. Unpack it"
+    kinds = ", ".join(sorted({known.kind for known in all_formats()}))
+    default = f"is in no format that Rackcast reads ({kinds}). If it is a table, check its column names"
+    return next((cause for magic, cause in _OTHER_KINDS.items() if probe.head.startswith(magic)), default)
+
+
+def detect(path: Path) -> Format:
+    """The format of a file, or of a folder that is one input."""
+    if path.is_dir() and (folder_format := _folder_format(path)):
+        return folder_format
+    probe = Probe(path)
+    found = next((known for known in all_formats() if probe.head and known.recognise(probe)), None)
+    if found is None:
+        raise InputError(f"{path} {_why_unknown(probe)}.")
+    return found
+
+
+def find_inputs(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The path itself, or the inputs under a folder in name order. Hidden entries are passed over."""
+    if not path.is_dir() or _folder_format(path):
+        yield path
+    elif len(parents) >= MAX_FOLDER_DEPTH:
+        raise InputError(f"{path} is {MAX_FOLDER_DEPTH} folders deep, which is the limit.")
+    elif path.resolve() not in parents:  # a link back up would never end
+        try:
+            entries = sorted(path.iterdir())
+        except PermissionError:
+            raise InputError(f"{path} can't be listed: permission denied.") from None
+        for entry in entries:
+            if not entry.name.startswith(".") and entry.name != "__MACOSX":
+                yield from find_inputs(entry, (*parents, path.resolve()))
+
+
+def read_input(path: Path) -> Ingested:
+    """Detect and read one input. A bad one comes back with its error, so that it stops no others."""
+    kind = None
+    try:
+        found = detect(path)
+        kind = found.kind
+        return Ingested(path, kind, found.read(path))
+    except InputError as error:
+        return Ingested(path, kind, error=str(error))

@@ -1,0 +1,187 @@
+"""Open users' files within limits, and write ours whole or not at all."""
+
+import codecs
+import gzip
+import json
+import re
+import shutil
+import tempfile
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rackcast.models.errors import InputError
+from rackcast.models.units import GIB, MIB
+
+MAX_UNPACKED_BYTES = 8 * GIB
+# Real traces pack 10 to 40 times. Deflate's ceiling, about 1,030, is reached only by one byte repeated.
+MAX_PACKING_RATIO = 500
+MAX_NESTING = 100
+HEAD_BYTES = 256 * 1024
+
+_CHUNK_BYTES = 16 * MIB
+_GZIP_MAGIC = b"\x1f\x8b"
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BufferedIOBase]:
+    """The file's content, unpacked if gzipped. Faults while reading become `InputError`."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file.")
+    if not path.is_file():
+        cause = "is not a regular file. Save its content to one" if path.exists() else "does not exist"
+        raise InputError(f"{path} {cause}.")
+    try:
+        with path.open("rb") as raw:
+            yield gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == _GZIP_MAGIC else raw
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path} is a truncated or damaged gzip file ({error}). Copy it again.") from None
+    except PermissionError:
+        raise InputError(f"{path} can't be read: permission denied.") from None
+
+
+def read_head(path: Path) -> bytes:
+    """The first bytes of the unpacked content: enough to tell its format."""
+    with open_bytes(path) as stream:
+        return stream.read(HEAD_BYTES)
+
+
+def read_chunks(path: Path) -> Iterator[bytes]:
+    """The unpacked content in pieces. Refuses an empty file, and one past the size limit."""
+    unpacked_bytes = 0
+    with open_bytes(path) as stream:
+        stored_bytes = path.stat().st_size
+        limit_bytes = min(MAX_UNPACKED_BYTES, _CHUNK_BYTES + MAX_PACKING_RATIO * stored_bytes)
+        while chunk := stream.read(_CHUNK_BYTES):
+            unpacked_bytes += len(chunk)
+            if max(unpacked_bytes, stored_bytes) > limit_bytes:
+                raise InputError(
+                    f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES / GIB:g} GiB, or "
+                    f"{MAX_PACKING_RATIO} times its size. Record a shorter window, or split the file."
+                )
+            yield chunk
+    if not unpacked_bytes:
+        raise InputError(f"{path} is empty. Export or copy it again.")
+
+
+def read_bytes(path: Path) -> bytes:
+    return b"".join(read_chunks(path))
+
+
+@contextmanager
+def unpacked_path(path: Path) -> Iterator[Path]:
+    """A path to the unpacked content, for libraries that open files themselves. Treat it as read-only."""
+    with open_bytes(path) as stream:
+        packed = isinstance(stream, gzip.GzipFile)
+    if not packed:
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="rackcast-") as folder:
+        copy = Path(folder) / "unpacked"
+        with copy.open("wb") as target:
+            target.writelines(read_chunks(path))
+        yield copy
+
+
+def _encoding(data: bytes) -> str:
+    return next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+
+
+def decode(data: bytes) -> str:
+    """Text with plain line ends, from UTF-8, marked UTF-16 or UTF-32, or else Windows-1252."""
+    encoding = _encoding(data)
+    try:
+        # The incremental decoder lets the head of a file end inside a character.
+        text = codecs.getincrementaldecoder(encoding)().decode(data)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def read_text(path: Path) -> str:
+    text = decode(read_bytes(path))
+    if "\0" in text[:4096]:
+        raise InputError(f"{path} is not a text file. Save it as plain text or CSV, in UTF-8.")
+    if not text.strip():
+        raise InputError(f"{path} is empty. Export or copy it again.")
+    return text
+
+
+def check_nesting(data: bytes, path: Path) -> None:
+    """Refuse JSON that is nested past the limit, before a recursive parser meets it."""
+    unescaped = re.sub(rb"\\.", b"", data) if b"\\" in data else data
+    marks = np.frombuffer(unescaped.translate(None, _NOT_JSON_STRUCTURE), np.uint8)
+    is_quote = marks == ord('"')
+    brackets = marks[~(is_quote | np.logical_xor.accumulate(is_quote))]
+    opens = (brackets == ord("[")) | (brackets == ord("{"))
+    if np.cumsum(np.where(opens, np.int8(1), np.int8(-1)), dtype=np.int32).max(initial=0) > MAX_NESTING:
+        raise InputError(f"{path} is nested more than {MAX_NESTING} levels deep, which is the limit.")
+
+
+def read_json_bytes(path: Path) -> bytes:
+    """JSON content as UTF-8 without a byte-order mark, ready for a fast parser such as msgspec."""
+    data = read_bytes(path)
+    if _encoding(data) != "utf-8":
+        data = decode(data).encode()
+    check_nesting(data, path)
+    return data
+
+
+def read_json(path: Path) -> Any:
+    """A small JSON file. A key given twice with different values is refused."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if found.setdefault(key, value) is not value and found[key] != value:
+                raise InputError(f"{path} gives {key!r} twice, with different values. Keep one.")
+        return found
+
+    text = read_text(path)
+    check_nesting(text.encode(), path)
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        cause = "the file ends early, so copy it again" if cut else error.msg.lower()
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON: {cause}.") from None
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A scratch path of the same name, whose file replaces `path` once the block ends without error."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    scratch = path.parent / f".partial-{uuid.uuid4().hex[:12]}"
+    try:
+        scratch.mkdir(parents=True)
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"{path} can't be written: {error.strerror}. Choose another folder.") from None
+    try:
+        yield scratch / path.name
+        (scratch / path.name).replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")

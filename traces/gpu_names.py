@@ -1,0 +1,33 @@
+"""GPU names as tools print them, matched to the choices of the `hardware` group."""
+
+import re
+
+# First match wins. Each pattern is searched in the name's lower-case words, joined by single spaces.
+_PATTERNS: tuple[tuple[str, str | None], ...] = (
+    (r"\b(gh200|mig)\b|\bh[12]00 ?nvl\b|\b(a100|h200|h800)\b.*\bpcie\b", None),  # no choice describes these
+    (r"\bh100\b.*\bpcie\b", "h100_pcie"),
+    (r"\bh100\b.*\b9[46] ?(gb)?\b", "h100_sxm_96_hbm2e_500w"),
+    (r"\bh100\b", "h100_sxm"),
+    (r"\bh200\b", "h200_sxm"),
+    (r"\bh800\b", "h800_sxm"),
+    (r"\ba100\b.*\b40 ?(gb?)?\b", "a100_sxm_40"),
+    (r"\ba100\b.*\b80 ?(gb?)?\b", "a100_sxm_80"),
+    (r"\bgb200\b", "gb200"),
+    (r"\bb200\b", "b200"),
+    (r"\bmi ?250x\b", "mi250x"),
+    (r"\bmi ?250\b", "mi250"),
+    (r"\bmi ?300x\b", "mi300x"),
+)
+
+
+def match_gpu(name: str) -> str | None:
+    """The choice for a name such as "NVIDIA H100 80GB HBM3". None if there is none, or more than one."""
+    words = " ".join(re.findall(r"[a-z0-9]+", name.lower()))
+    return next((choice for pattern, choice in _PATTERNS if re.search(pattern, words)), None)
+
+
+def gpu_choice(name: str) -> str:
+    """The matching choice, or else the name as given. A snake_case name may be a user's own choice."""
+    if re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)+", name):
+        return name
+    return match_gpu(name) or name

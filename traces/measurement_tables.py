@@ -1,0 +1,147 @@
+"""The tables that `predict` and calibration take, told apart by the columns that describe a row."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rackcast.models.errors import InputError
+from rackcast.traces.cells import CellType
+from rackcast.traces.files import read_text
+from rackcast.traces.gpu_names import gpu_choice
+from rackcast.traces.reading import Probe
+from rackcast.traces.storage import Schema, StoredType
+from rackcast.traces.table_reader import Column, Table, has_columns, read_table
+
+_ALIASES = {
+    "gpu": ("hardware", "gpu_name", "gpu_type"),
+    "gpus": ("num_gpus", "world_size"),
+    "framework": ("software",),
+    "seq_len": ("seq_length", "sequence_length"),
+    "global_batch": ("global_batch_size", "gbs"),
+    "micro_batch": ("micro_batch_size", "mbs"),
+}
+
+
+def _columns(cell_type: CellType, names: str, required: bool = False) -> tuple[Column, ...]:
+    minimum = 0 if cell_type in ("integer", "number") else None
+    return tuple(
+        Column(name, cell_type, required, _ALIASES.get(name, ()), minimum=minimum) for name in names.split()
+    )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`columns` are all that the kind may have; `measured` names those that a prediction stands beside."""
+
+    kind: str
+    columns: tuple[Column, ...]
+    measured: tuple[str, ...]
+    telltale: tuple[str, ...]  # a header with these is of this kind, even if it lacks other required columns
+
+    @property
+    def schema(self) -> Schema:
+        stored: dict[str, StoredType] = {"integer": "integer", "number": "number", "boolean": "boolean"}
+        return Schema(self.kind, {column.name: stored.get(column.type, "text") for column in self.columns})
+
+    def heads(self, text: str) -> bool:
+        keys = [replace(column, required=True) for column in self.columns if column.name in self.telltale]
+        return has_columns(text, keys)
+
+
+_GPU = _columns("text", "gpu", required=True)
+_PROVENANCE = (*_columns("text", "source_id assumed note"), *_columns("boolean", "strict"))
+_RUN = (
+    *_columns("text", "run_id"),
+    *_GPU,
+    *_columns("text", "model", required=True),
+    *_columns("integer", "gpus", required=True),
+    *_columns("integer", "tp pp ep"),
+)
+_TRAINING = (
+    *_RUN,
+    *_columns("integer", "seq_len global_batch", required=True),
+    *_columns("integer", "micro_batch vpp cp etp dp zero_stage gpus_per_node scaleup_domain software_year"),
+    *_columns("number", "nic_gbps_per_gpu"),
+    *_columns("name", "framework recompute precision routing dispatcher schedule fabric"),
+    *_columns("text", "software_version"),
+    *_columns("boolean", "compiled sequence_parallel flash_attention tp_overlap dp_overlap ep_overlap"),
+    *_columns("name", "memory_kind memory_rank status reported_metric"),
+    *_columns("number", "reported_value step_time_s peak_memory_gib"),
+    *_PROVENANCE,
+)
+_TRAINING_MEASURED = ("step_time_s", "peak_memory_gib", "status")
+_COLLECTIVES = (
+    *_GPU,
+    *_columns("name", "collective", required=True),
+    *_columns("integer", "gpus size_bytes", required=True),
+    *_columns("integer", "nodes"),
+    *_columns("number", "nic_gbps_per_gpu time_us"),
+    *_columns("name", "fabric algorithm"),
+    *_columns("text", "cluster_id library_version"),
+    *_PROVENANCE,
+)
+_KERNELS = (
+    *_GPU,
+    *_columns("name", "op dtype", required=True),
+    *_columns("integer", "m n k batch seq_len heads kv_heads head_dim"),
+    *_columns("boolean", "causal"),
+    *_columns("number", "time_us"),
+    *_PROVENANCE,
+)
+_SERVING = (
+    *_RUN,
+    *_columns("number", "input_tokens output_tokens", required=True),
+    *_columns("name", "engine weight_dtype kv_dtype load latency_statistic"),
+    *_columns("text", "engine_version"),
+    *_columns("integer", "requests token_budget concurrency"),
+    *_columns("number", "request_rate output_tokens_per_s ttft_ms tpot_ms"),
+    *_PROVENANCE,
+)
+_MODELS = (
+    *_columns("text", "model", required=True),
+    *_columns("integer", "layers hidden ffn_hidden heads vocab", required=True),
+    *_columns("integer", "kv_heads head_dim experts top_k expert_ffn_hidden shared_expert_ffn_hidden"),
+    *_columns("integer", "dense_layers q_lora_rank kv_lora_rank qk_rope_dim qk_nope_dim v_head_dim"),
+    *_columns("boolean", "gated_mlp tied_embeddings"),
+    *_columns("name", "attention"),
+    *_columns("number", "published_params_b"),
+    *_columns("text", "source_url"),
+)
+
+LAYOUTS = {
+    layout.kind: layout
+    for layout in (
+        Layout("collectives", _COLLECTIVES, ("time_us",), ("collective", "size_bytes")),
+        Layout("kernels", _KERNELS, ("time_us",), ("gpu", "op")),
+        Layout(
+            "serving_runs", _SERVING, ("output_tokens_per_s", "ttft_ms", "tpot_ms"), ("gpu", "input_tokens")
+        ),
+        Layout("training_runs", _TRAINING, _TRAINING_MEASURED, ("model", "global_batch")),
+        Layout("training_memory", _TRAINING, _TRAINING_MEASURED, ("model", "global_batch")),
+        Layout("models", _MODELS, (), ("model", "layers", "hidden")),
+    )
+}
+
+
+def layout_of(text: str) -> Layout | None:
+    """The kind of table that starts with this text. Runs with only memory are `training_memory`."""
+    found = next((layout for layout in LAYOUTS.values() if layout.heads(text)), None)
+    if found is LAYOUTS["training_runs"] and not has_columns(text, [Column("step_time_s")]):
+        return LAYOUTS["training_memory" if has_columns(text, [Column("peak_memory_gib")]) else found.kind]
+    return found
+
+
+def read_measurements(path: Path, *, keep_bad_rows: bool = False) -> tuple[Layout, Table]:
+    """A user's table of runs, collectives, kernels or models. GPU names become hardware choices."""
+    layout = layout_of(Probe(path).text)
+    if layout is None:
+        read_text(path)  # an empty or binary file has a better message
+        needs = "; ".join(
+            f"{known.kind} needs {', '.join(column.name for column in known.columns if column.required)}"
+            for known in LAYOUTS.values()
+            if known.kind != "training_memory"
+        )
+        raise InputError(f"{path} has no header that Rackcast knows: {needs}.")
+    table = read_table(path, layout.columns, keep_bad_rows=keep_bad_rows)
+    if "gpu" in table.values:
+        table.values["gpu"] = table.values["gpu"].map(gpu_choice)
+    return layout, table

@@ -1,0 +1,87 @@
+"""Stored tables: Parquet with a declared schema and a format version, and CSV for people."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rackcast.models.errors import InputError
+from rackcast.traces.files import atomic_path, write_text
+
+StoredType = Literal["text", "integer", "number", "boolean"]
+
+_ARROW_TYPES = {"text": pa.string(), "integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
+_NAME_KEY, _VERSION_KEY = b"rackcast.table", b"rackcast.format_version"
+# Spreadsheets run a cell that starts with one of these as a formula.
+_FORMULA = r"[=@\t\r]|[+-].*[^0-9.,eE+\s-]"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A stored table's name, columns in order, and version. Raise the version when a column changes."""
+
+    name: str
+    columns: Mapping[str, StoredType]
+    version: int = 1
+
+    def arrow(self) -> pa.Schema:
+        fields = [(name, _ARROW_TYPES[stored]) for name, stored in self.columns.items()]
+        return pa.schema(fields, metadata={_NAME_KEY: self.name, _VERSION_KEY: str(self.version)})
+
+
+def schema_of(name: str, frame: pd.DataFrame, version: int = 1) -> Schema:
+    """The schema of a table whose columns depend on the config, such as a sweep's axes."""
+    kinds: dict[str, StoredType] = {"b": "boolean", "i": "integer", "u": "integer", "f": "number"}
+    types = frame.infer_objects().dtypes
+    return Schema(name, {str(key): kinds.get(dtype.kind, "text") for key, dtype in types.items()}, version)
+
+
+def write_parquet(path: Path, frame: pd.DataFrame, schema: Schema) -> None:
+    """Store a frame that has exactly the schema's columns. Its index is dropped."""
+    if differing := set(map(str, frame.columns)) ^ set(schema.columns):
+        raise ValueError(f"table {schema.name} differs from its schema in {sorted(differing)}")
+    arrays = [
+        pa.array(frame[name].astype("str") if stored == "text" else frame[name], from_pandas=True)
+        for name, stored in schema.columns.items()
+    ]
+    table = pa.table(arrays, names=list(schema.columns)).cast(schema.arrow())
+    with atomic_path(path) as scratch:
+        pq.write_table(table.replace_schema_metadata(schema.arrow().metadata), scratch, compression="zstd")
+
+
+def read_parquet(path: Path, schema: Schema | None = None) -> pd.DataFrame:
+    """A stored table. With a schema, a file of another name, version or layout is refused."""
+    try:
+        with path.open("rb") as stream:
+            table = pq.ParquetFile(stream).read(use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} is not a readable Parquet table ({error}). Delete it and rerun.") from None
+    if schema is not None and not table.schema.equals(schema.arrow(), check_metadata=False):
+        raise InputError(f"{path} lacks the columns of a {schema.name} table. Delete it and rerun.")
+    stored = table.schema.metadata or {}
+    name, version = (stored.get(key, b"none").decode() for key in (_NAME_KEY, _VERSION_KEY))
+    if schema is not None and (name, version) != (schema.name, str(schema.version)):
+        raise InputError(
+            f"{path} holds table {name}, format version {version}, and this release reads {schema.name}, "
+            f"version {schema.version}. Delete it and rerun."
+        )
+    frame: pd.DataFrame = table.to_pandas(use_threads=False)
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if column.null_count and field.type in (pa.int64(), pa.bool_()):
+            frame[field.name] = frame[field.name].astype("Int64" if field.type == pa.int64() else "boolean")
+    return frame
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell, re.DOTALL) else cell
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    """CSV without the index. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = frame.apply(lambda cells: cells.map(_as_text) if cells.dtype.kind == "O" else cells)
+    write_text(path, safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n"))
