@@ -1,0 +1,39 @@
+"""What breaks a cluster's symmetry. Only the simulator reads these keys."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from rackcast.models.specs.base import CountOrZero, Positive, Spec
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, int) else value
+
+
+Ranks = Annotated[tuple[CountOrZero, ...], BeforeValidator(_as_list)]
+Speed = Annotated[Positive, Field(ge=1e-3, le=1)]
+
+
+class Faults(Spec):
+    # Every kernel on these global ranks runs at this share of its usual speed.
+    slow_gpu: Ranks = ()
+    slow_gpu_speed: Speed = 0.8
+    # This link of these global ranks carries this share of its usual rate.
+    degraded_gpu: Ranks = ()
+    degraded_link: Literal["scaleup", "pcie", "nic", "uplink"] = "nic"
+    degraded_link_speed: Speed = 0.5
+    # The first rank of each expert group gets this many times its usual tokens, and the others share the rest.
+    routing_skew: Annotated[Positive, Field(ge=1)] = 1.0
+
+    @model_validator(mode="after")
+    def _every_fault_has_a_place(self) -> Self:
+        places = {
+            "slow_gpu_speed": "slow_gpu",
+            "degraded_link": "degraded_gpu",
+            "degraded_link_speed": "degraded_gpu",
+        }
+        for key, place in places.items():
+            if getattr(self, key) != type(self).model_fields[key].default and not getattr(self, place):
+                raise ValueError(f"faults.{key} needs a rank to apply to: add faults.{place}=0")
+        return self
