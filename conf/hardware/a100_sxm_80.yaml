@@ -1,0 +1,15 @@
+# Figures from traces/measured/hardware.csv, except as noted.
+name: a100_sxm_80
+architecture: ampere
+dense_bf16_tflops: 312
+hbm_gb_per_s: 2039
+hbm_gib: 80
+l2_mib: 40
+sm_count: 108
+boost_clock_mhz: 1410
+tdp_w: 400
+min_power_limit_w: 100
+idle_power_w: 60
+pcie_gb_per_s: 32
+scaleup_gb_per_s: 300
+power_limit_w: null

@@ -1,0 +1,24 @@
+# Figures from traces/measured/hardware.csv, except as noted.
+# One GPU of an NVL72. Assumed: reported capacity, cache, SM count, idle power, lowest limit, and
+# half of a Grace CPU (its memory and NVLink-C2C) as the second tier.
+name: gb200
+architecture: blackwell
+dense_bf16_tflops: 2500
+dense_fp8_tflops: 5000
+dense_fp4_tflops: 10000
+hbm_gb_per_s: 8000
+hbm_gib: 185.0
+l2_mib: 126
+sm_count: 148
+boost_clock_mhz: 2062
+tdp_w: 1200
+min_power_limit_w: 200
+idle_power_w: 140
+pcie_gb_per_s: 64
+scaleup_gb_per_s: 900
+gpus_per_node: 4
+rack_domain: 72
+second_tier_gib: 224
+second_tier_gb_per_s: 225
+in_switch_reduction: true
+power_limit_w: null

@@ -1,0 +1,19 @@
+# Figures from traces/measured/hardware.csv, except as noted.
+# Assumed: HBM rate (the table's 3,430 GB/s is doubtful), cache, clock and PCIe as on h100_sxm.
+name: h800_sxm
+architecture: hopper
+dense_bf16_tflops: 989
+dense_fp8_tflops: 1979
+hbm_gb_per_s: 3350
+hbm_gib: 79.65
+l2_mib: 50
+sm_count: 132
+boost_clock_mhz: 1830
+max_clock_mhz: 1980
+tdp_w: 700
+min_power_limit_w: 200
+idle_power_w: 81
+pcie_gb_per_s: 64
+scaleup_gb_per_s: 200
+in_switch_reduction: true
+power_limit_w: null

@@ -1,0 +1,22 @@
+# Shape from traces/measured/models.csv, which links its source.
+name: deepseek_v3
+layers: 61
+hidden: 7168
+ffn_hidden: 18432
+heads: 128
+kv_heads: 128
+head_dim: 128
+vocab: 129280
+gated_mlp: true
+tied_embeddings: false
+experts: 256
+top_k: 8
+expert_ffn_hidden: 2048
+shared_expert_ffn_hidden: 2048
+dense_layers: 3
+attention: mla
+q_lora_rank: 1536
+kv_lora_rank: 512
+qk_rope_dim: 64
+qk_nope_dim: 128
+v_head_dim: 128

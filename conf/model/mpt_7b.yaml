@@ -1,0 +1,12 @@
+# Shape from traces/measured/models.csv, which links its source.
+name: mpt_7b
+layers: 32
+hidden: 4096
+ffn_hidden: 16384
+heads: 32
+kv_heads: 32
+head_dim: 128
+vocab: 50368
+gated_mlp: false
+tied_embeddings: true
+attention: mha

@@ -1,0 +1,21 @@
+# `search` tries every value of an `auto` key; the other commands take its default.
+name: auto
+micro_batch: auto
+tp: auto
+pp: auto
+vpp: auto
+cp: auto
+ep: auto
+etp: auto
+dp: auto
+zero_stage: auto
+sequence_parallel: auto
+recompute: auto
+tp_overlap: auto
+dp_overlap: auto
+ep_overlap: auto
+schedule: auto
+offload: auto
+bucket_mib: auto
+layers_per_stage: auto
+replicas: auto

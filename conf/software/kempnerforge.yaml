@@ -1,0 +1,16 @@
+# FSDP2 and DTensor, with bf16 weights and Adam state.
+name: kempnerforge
+flash_attention: true
+compiled: true
+dispatcher: all_to_all
+family: pytorch_family
+attention_kernel: flash2
+selective_recompute: per_operator
+recompute_stops_early: true
+overlaps_pipeline_sends: true
+gradient_bytes: 2
+optimizer_bytes: 4
+splits_loss: false
+gathers_per_projection: true
+reshards_in_pipeline: true
+reduces_every_microbatch: false

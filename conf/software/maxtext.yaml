@@ -1,0 +1,12 @@
+# JAX and XLA.
+name: maxtext
+flash_attention: true
+compiled: true
+dispatcher: all_to_all
+aliases: [jax]
+family: xla_family
+selective_recompute: per_operator
+recompute_stops_early: true
+overlaps_pipeline_sends: true
+gradient_bytes: 2
+reduction_bytes: 2

@@ -1,0 +1,7 @@
+# Megatron-Core with Transformer Engine.
+name: megatron_core
+flash_attention: true
+compiled: true
+dispatcher: all_to_all
+aliases: [megatron, mcore]
+family: megatron_family

@@ -1,0 +1,9 @@
+# DeepSpeed's fork of the 2021 Megatron-LM.
+name: megatron_deepspeed
+flash_attention: true
+compiled: true
+dispatcher: all_to_all
+aliases: [deepspeed]
+attention_kernel: flash2
+fused_loss: false
+family: megatron_family

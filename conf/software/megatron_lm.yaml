@@ -1,0 +1,6 @@
+# Megatron-LM's own training scripts.
+name: megatron_lm
+flash_attention: true
+compiled: true
+dispatcher: all_to_all
+family: megatron_family

@@ -1,0 +1,8 @@
+# NeMo as tuned for MLPerf submissions.
+name: nemo_mlperf
+flash_attention: true
+compiled: true
+dispatcher: all_to_all
+family: megatron_family
+gradient_bytes: 2
+reduction_bytes: 2

@@ -1,0 +1,167 @@
+"""Fitted values. Each field's default is its prior, and its bounds are what a fit may not leave."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from rackcast.models.specs.base import Spec
+from rackcast.models.specs.cooling import PowerFit
+from rackcast.models.specs.security import SecurityFit
+from rackcast.models.specs.serving import ServingFit
+
+GENERIC = "generic"
+
+
+def fitted(prior: float, low: float, high: float, meaning: str) -> Any:
+    return Field(prior, ge=low, le=high, description=meaning)
+
+
+class KernelRates(Spec):
+    gemm_efficiency: float = fitted(0.8, 0.2, 1, "Share of peak in a long 16-bit GEMM, on a cool GPU.")
+    low_precision_efficiency: float = fitted(0.75, 0.2, 1, "The same in fp8 and fp4.")
+    sustained_ratio: float = fitted(
+        0.88, 0.5, 1, "Matrix rate once the power limit bites, over the cool rate."
+    )
+    throttle_time_us: float = fitted(2000, 100, 1e5, "Kernel length at which a burst is half throttled.")
+    gemm_launch_us: float = fitted(3, 0.5, 20, "Start and drain of a GEMM.")
+    gemm_ramp_depth: float = fitted(100, 5, 2000, "A tile's prologue and epilogue, as extra depth k.")
+    gemm_fill: float = fitted(0.5, 0.05, 2, "Tiles for each SM below which SMs stand idle.")
+    hbm_efficiency: float = fitted(0.87, 0.4, 1, "Share of HBM bandwidth that a GEMM streams at.")
+    elementwise_efficiency: float = fitted(0.85, 0.3, 1, "The same for an elementwise kernel.")
+    elementwise_launch_us: float = fitted(2, 0.5, 20, "Start and drain of an elementwise kernel.")
+    cast_bytes: float = fitted(5, 2.5, 12, "HBM traffic to scale and cast one element to fp8.")
+    attention_efficiency: float = fitted(0.75, 0.1, 1, "Share of peak in tuned attention, forward.")
+    attention_backward_ratio: float = fitted(0.9, 0.3, 1.2, "Backward rate over forward rate.")
+    flash2_efficiency: float = fitted(0.5, 0.1, 1, "Share of peak in FlashAttention-2, forward.")
+    attention_launch_us: float = fitted(10, 1, 40, "Start and drain of an attention call.")
+    attention_ramp_tokens: float = fitted(300, 10, 2000, "A query block's set-up, as extra keys.")
+    flash2_ramp_tokens: float = fitted(150, 10, 2000, "The same in FlashAttention-2.")
+    softmax_depth: float = fitted(30, 1, 300, "The softmax's cost for a score, as extra head size.")
+    decode_hbm_efficiency: float = fitted(0.88, 0.4, 1, "Share of HBM bandwidth that decode reads at.")
+    decode_efficiency: float = fitted(0.4, 0.05, 1, "Share of peak on decode's padded query tile.")
+    decode_ramp_tokens: float = fitted(60, 1, 1000, "A sequence's set-up in decode, as extra keys.")
+    cache_saving: float = fitted(0.4, 0.01, 0.9, "Read time saved when a repeated input fits in L2.")
+
+
+class ScaleUpRates(Spec):
+    efficiency: float = fitted(0.8, 0.2, 1, "Share of the link rate that a ring reaches.")
+    pair_ratio: float = fitted(0.9, 0.4, 1, "Rate between two GPUs over the rate in a large group.")
+    direct_ratio: float = fitted(0.95, 0.4, 1.2, "Rate of all-to-all and sends over a ring's.")
+    switch_ratio: float = fitted(0.85, 0.4, 1.2, "Rate of in-switch reduction over a ring's.")
+    launch_us: float = fitted(6, 1, 60, "Start of a collective.")
+    hop_us: float = fitted(0.8, 0.1, 10, "One ring step.")
+    switch_us: float = fitted(25, 2, 100, "Set-up of an in-switch reduction (NCCL's own figure as prior).")
+    chunk_us: float = fitted(2, 0.05, 50, "Handshakes for each chunk of a pipelined transfer.")
+    fill_limit: float = fitted(100, 5, 2000, "The longest pipeline fill, in units of `chunk_us`.")
+    send_chunk_ratio: float = fitted(2, 0.2, 200, "`chunk_us` of a send over a collective's.")
+
+
+class ScaleOutRates(Spec):
+    efficiency: float = fitted(0.92, 0.2, 1, "Share of the NIC rate that a ring reaches.")
+    direct_ratio: float = fitted(0.92, 0.3, 1.1, "Rate of all-to-all over a ring's.")
+    send_ratio: float = fitted(0.8, 0.3, 1.1, "Rate of a send over a ring's.")
+    launch_us: float = fitted(10, 0.5, 300, "Waking the network proxy.")
+    hop_us: float = fitted(7, 1, 150, "One step that crosses the network.")
+    chunk_us: float = fitted(15, 0.2, 1000, "Handshakes for each chunk of a pipelined transfer.")
+
+
+class SoftwareRates(Spec):
+    """The eight fitted values of one framework."""
+
+    matrix_slowdown: float = fitted(1, 0.75, 1.8, "GEMM and attention time in a job over a benchmark's.")
+    elementwise_passes: float = fitted(1.3, 0.4, 6, "Elementwise traffic over that of the listed kernels.")
+    host_launch_us: float = fitted(15, 1, 200, "CPU time to issue one kernel.")
+    transfer_slowdown: float = fitted(1.15, 0.7, 4, "Blocking collectives in a job over nccl-tests.")
+    tp_hidden_share: float = fitted(0.6, 0.02, 1, "TP traffic that overlap can hide.")
+    dp_hidden_share: float = fitted(0.8, 0.02, 1, "DP traffic that overlap can hide.")
+    routing_passes: float = fitted(1.5, 0.3, 12, "MoE routing traffic over that of fused kernels.")
+    activation_factor: float = fitted(1.05, 0.5, 2.5, "Activations kept over the listed tensors.")
+
+
+class StepRates(Spec):
+    """Fitted values that all frameworks share."""
+
+    eager_passes: float = fitted(2, 1, 6, "Elementwise traffic and launches without fusion, over with.")
+    cast_passes: float = fitted(1, 0.2, 4, "fp8 cast traffic in training over one cast and transpose.")
+    expert_slowdown: float = fitted(1.1, 0.9, 2.5, "A grouped GEMM over the same tiles in one GEMM.")
+    expert_load_cv: float = fitted(0.4, 0.02, 2, "Deviation over mean of an expert's load, dropless.")
+    cp_hidden_share: float = fitted(0.7, 0.02, 1, "Ring attention traffic that attention can hide.")
+    ep_hidden_share: float = fitted(0.8, 0.02, 1, "All-to-all traffic that overlap can hide.")
+    rank_jitter: float = fitted(0.01, 0.0005, 0.08, "Deviation over mean of a GPU's speed.")
+    step_overhead_ms: float = fitted(10, 0.5, 200, "Data loading, logging and synchronisation in a step.")
+    fragmentation: float = fitted(0.1, 0.005, 0.6, "Reserved but unused memory, over activations.")
+    runtime_gib: float = fitted(3, 0.5, 10, "CUDA context and communication buffers.")
+
+
+class Part(Spec):
+    format_version: Literal[1] = 1
+
+
+class KernelFit(Part):
+    architectures: dict[str, KernelRates] = Field(default_factory=dict)
+
+    def of(self, architecture: str) -> KernelRates:
+        return self.architectures.get(architecture) or self.architectures.get(GENERIC) or KernelRates()
+
+
+class NetworkFit(Part):
+    architectures: dict[str, ScaleUpRates] = Field(default_factory=dict)
+    fabrics: dict[str, ScaleOutRates] = Field(default_factory=dict)
+
+    def scaleup(self, architecture: str) -> ScaleUpRates:
+        return self.architectures.get(architecture) or self.architectures.get(GENERIC) or ScaleUpRates()
+
+    def scaleout(self, fabric: str) -> ScaleOutRates:
+        return self.fabrics.get(fabric) or self.fabrics.get(GENERIC) or ScaleOutRates()
+
+
+class ArchitectureRates(Spec):
+    matrix_slowdown: float = fitted(1, 0.7, 2.5, "Matrix time in training over the kernel fit's.")
+
+
+class SoftwareFit(Part):
+    profiles: dict[str, SoftwareRates] = Field(default_factory=dict)
+    architectures: dict[str, ArchitectureRates] = Field(default_factory=dict)
+    shared: StepRates = Field(default_factory=StepRates)
+
+    def profile(self, name: str, family: str) -> SoftwareRates:
+        known = (self.profiles[key] for key in (name, family, GENERIC) if key in self.profiles)
+        return next(known, None) or SoftwareRates()
+
+    def architecture(self, name: str) -> ArchitectureRates:
+        return self.architectures.get(name) or ArchitectureRates()
+
+
+class Interval(Spec):
+    """Measured over predicted step time: the 10th and 90th percentiles of runs left out of the fit."""
+
+    low: float
+    high: float
+    runs: int
+
+
+class Coverage(Spec):
+    """The measured runs behind one GPU."""
+
+    datasheet: dict[str, float | None]
+    most_gpus: int
+    longest_seq_len: int
+    precisions: tuple[str, ...]
+    has_moe: bool
+
+
+class ErrorFit(Part):
+    intervals: dict[str, Interval] = Field(default_factory=dict)
+    gpus: dict[str, Coverage] = Field(default_factory=dict)
+    software: tuple[str, ...] = ()
+
+
+class Calibration(Spec):
+    name: str = Field("default", description="A folder of fitted values under conf/calibration.")
+    kernels: KernelFit = Field(default_factory=KernelFit)
+    network: NetworkFit = Field(default_factory=NetworkFit)
+    software: SoftwareFit = Field(default_factory=SoftwareFit)
+    errors: ErrorFit = Field(default_factory=ErrorFit)
+    security: SecurityFit = Field(default_factory=SecurityFit)
+    power: PowerFit = Field(default_factory=PowerFit)
+    serving: ServingFit = Field(default_factory=ServingFit)

@@ -1,0 +1,168 @@
+"""The shape of a transformer. Parameter counts leave out norms and biases."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rackcast.models.specs.base import Count, CountOrZero, Spec
+
+MAX_LAYERS = 10_000
+
+
+class Model(Spec):
+    name: str = Field("custom", description="Label in results.")
+    layers: Annotated[Count, Field(le=MAX_LAYERS)] = Field(description="Transformer layers.")
+    hidden: Count = Field(description="Width of the residual stream.")
+    ffn_hidden: Count = Field(description="Inner width of a dense MLP.")
+    heads: Count = Field(description="Query heads.")
+    kv_heads: Count = Field(description="Key/value heads.")
+    head_dim: Count = Field(description="Size of a head (MLA uses the `qk_*` and `v_head_dim` keys).")
+    vocab: Count = Field(description="Vocabulary size.")
+    gated_mlp: bool = Field(True, description="Three matrices in an MLP (SwiGLU) instead of two.")
+    tied_embeddings: bool = Field(False, description="The output head reuses the embedding.")
+    learned_positions: CountOrZero = Field(0, description="Rows of a learned position embedding.")
+    experts: CountOrZero = Field(0, description="Routed experts in an MoE layer; 0 for a dense model.")
+    top_k: CountOrZero = Field(0, description="Experts that each token visits.")
+    expert_ffn_hidden: CountOrZero = Field(0, description="Inner width of a routed expert.")
+    shared_expert_ffn_hidden: CountOrZero = Field(0, description="Inner width of all shared experts.")
+    dense_layers: CountOrZero = Field(0, description="Leading dense layers of an MoE model.")
+    attention: Literal["mha", "gqa", "mla"] = Field("gqa", description="Kind of attention.")
+    q_lora_rank: CountOrZero = Field(0, description="MLA: query bottleneck; 0 for none.")
+    kv_lora_rank: CountOrZero = Field(0, description="MLA: width of the cached latent.")
+    qk_rope_dim: CountOrZero = Field(0, description="MLA: rotary part of a query or key head.")
+    qk_nope_dim: CountOrZero = Field(0, description="MLA: the rest of a query or key head.")
+    v_head_dim: CountOrZero = Field(0, description="MLA: size of a value head.")
+    sliding_window: CountOrZero = Field(0, description="Tokens that a sliding-window layer sees.")
+    sliding_layers: CountOrZero = Field(0, description="How many layers use the window.")
+    global_head_dim: CountOrZero = Field(0, description="Head size of the other layers, if it differs.")
+    global_kv_heads: CountOrZero = Field(0, description="Their key/value heads, if that differs.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        rules = [
+            (self.heads % self.kv_heads == 0, f"kv_heads={self.kv_heads} must divide heads={self.heads}"),
+            (
+                not self.experts or 1 <= self.top_k <= self.experts,
+                f"top_k={self.top_k} must be between 1 and experts={self.experts}",
+            ),
+            (not self.experts or self.expert_ffn_hidden, "an MoE model needs expert_ffn_hidden"),
+            (
+                not self.experts or self.dense_layers <= self.layers,
+                f"dense_layers={self.dense_layers} can be at most layers={self.layers}",
+            ),
+            (
+                self.sliding_layers <= self.layers,
+                f"sliding_layers={self.sliding_layers} can be at most layers={self.layers}",
+            ),
+            (not self.sliding_layers or self.sliding_window, "sliding_layers needs a sliding_window"),
+            (not self.sliding_window or self.sliding_layers, "sliding_window needs sliding_layers"),
+            (
+                not self.is_mla or (self.kv_lora_rank and self.qk_nope_dim and self.v_head_dim),
+                "attention=mla needs kv_lora_rank, qk_nope_dim and v_head_dim",
+            ),
+        ]
+        for holds, message in rules:
+            if not holds:
+                raise ValueError(message)
+        return self
+
+    @property
+    def is_mla(self) -> bool:
+        return self.attention == "mla"
+
+    @property
+    def moe_layers(self) -> int:
+        return self.layers - self.dense_layers if self.experts else 0
+
+    @property
+    def sliding_share(self) -> float:
+        return self.sliding_layers / self.layers
+
+    @property
+    def qk_dim(self) -> int:
+        """Query and key head size in a full-attention layer."""
+        return self.qk_nope_dim + self.qk_rope_dim if self.is_mla else self.global_head_dim or self.head_dim
+
+    @property
+    def v_dim(self) -> int:
+        """Value head size in a full-attention layer."""
+        return self.v_head_dim if self.is_mla else self.qk_dim
+
+    def _mean_over_layers(self, sliding: int, full: int) -> float:
+        return self.sliding_share * sliding + (1 - self.sliding_share) * full
+
+    @property
+    def query_width(self) -> float:
+        return self.heads * self._mean_over_layers(self.head_dim, self.qk_dim)
+
+    @property
+    def key_value_width(self) -> float:
+        """Keys and values of one token together, as attention reads them."""
+        full_heads = self.heads if self.is_mla else self.global_kv_heads or self.kv_heads
+        sliding = 2 * self.kv_heads * self.head_dim
+        return self._mean_over_layers(sliding, full_heads * (self.qk_dim + self.v_dim))
+
+    @property
+    def context_width(self) -> float:
+        """Attention's output for one token, before the output projection."""
+        return self.heads * self._mean_over_layers(self.head_dim, self.v_dim)
+
+    @property
+    def latent_width(self) -> int:
+        """What MLA's down-projections produce for one token; 0 for other attention."""
+        return self.q_lora_rank + self.kv_lora_rank + self.qk_rope_dim if self.is_mla else 0
+
+    @property
+    def qkv_up_parameters(self) -> float:
+        """The projections whose outputs are split by head."""
+        if not self.is_mla:
+            return self.hidden * (self.query_width + self.key_value_width)
+        queries = (self.q_lora_rank or self.hidden) * self.query_width
+        return queries + self.kv_lora_rank * self.heads * (self.qk_nope_dim + self.v_head_dim)
+
+    @property
+    def attention_parameters(self) -> float:
+        return self.hidden * (self.latent_width + self.context_width) + self.qkv_up_parameters
+
+    @property
+    def mlp_matrices(self) -> int:
+        return 3 if self.gated_mlp else 2
+
+    @property
+    def dense_mlp_parameters(self) -> int:
+        return self.mlp_matrices * self.hidden * self.ffn_hidden
+
+    @property
+    def expert_parameters(self) -> int:
+        """One routed expert."""
+        return self.mlp_matrices * self.hidden * self.expert_ffn_hidden
+
+    @property
+    def shared_expert_parameters(self) -> int:
+        return self.mlp_matrices * self.hidden * self.shared_expert_ffn_hidden
+
+    @property
+    def embedding_parameters(self) -> int:
+        return self.vocab * self.hidden
+
+    def _layer_parameters(self, routed_experts: int) -> float:
+        router = self.hidden * self.experts
+        moe = routed_experts * self.expert_parameters + self.shared_expert_parameters + router
+        dense = (self.layers - self.moe_layers) * self.dense_mlp_parameters
+        return self.layers * self.attention_parameters + self.moe_layers * moe + dense
+
+    @property
+    def parameters(self) -> int:
+        embeddings = self.embedding_parameters * (1 if self.tied_embeddings else 2)
+        return round(self._layer_parameters(self.experts)) + embeddings + self.learned_positions * self.hidden
+
+    @property
+    def active_parameters(self) -> int:
+        """The weights that one token is multiplied by, the output head included."""
+        return round(self._layer_parameters(self.top_k)) + self.embedding_parameters
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> Self:
+        """From a row of models.csv. Columns that don't describe the shape, and blanks, are passed over."""
+        shape = {key: value for key, value in row.items() if key in cls.model_fields and value is not None}
+        return cls.model_validate({**shape, "name": row["model"]})

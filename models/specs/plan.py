@@ -1,0 +1,83 @@
+"""The parallel plan as a user gives it: each key a value, a list for `search` to try, or `auto`."""
+
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import BeforeValidator, Field
+
+from rackcast.models.errors import InputError
+from rackcast.models.specs.base import Count, CountOrZero, Positive, Spec
+
+Recompute = Literal["none", "selective", "full"]
+Schedule = Literal["1f1b", "interleaved", "gpipe", "zero_bubble"]
+# In this order, an index is a bit mask: 1 weights, 2 activations, 4 optimizer state.
+Offload = Literal[
+    "none",
+    "weights",
+    "activations",
+    "weights+activations",
+    "optimizer",
+    "weights+optimizer",
+    "activations+optimizer",
+    "all",
+]
+NAMED_CHOICES: dict[str, tuple[str, ...]] = {
+    "recompute": get_args(Recompute),
+    "schedule": get_args(Schedule),
+    "offload": get_args(Offload),
+}
+
+T = TypeVar("T")
+
+
+def _as_choices(value: object) -> object:
+    if value == "auto":
+        return ()
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+# Held as the values allowed; empty means `auto`.
+Choices = Annotated[tuple[T, ...], BeforeValidator(_as_choices)]
+
+
+class Plan(Spec):
+    name: str = Field("auto", description="Label in results.")
+    micro_batch: Choices[Count] = Field((), description="Sequences in a microbatch. Default 1.")
+    tp: Choices[Count] = Field((), description="Tensor-parallel degree. Default 1.")
+    pp: Choices[Count] = Field((), description="Pipeline stages. Default 1.")
+    vpp: Choices[Count] = Field((), description="Virtual stages on each pipeline rank. Default 1.")
+    cp: Choices[Count] = Field((), description="Context-parallel degree. Default 1.")
+    ep: Choices[Count] = Field((), description="Expert-parallel degree. Default 1.")
+    etp: Choices[Count] = Field((), description="GPUs that slice one expert. Default 1; `tp` if dense.")
+    dp: Choices[Count] = Field((), description="Derived as gpus / (tp x pp x cp), and checked if given.")
+    zero_stage: Choices[Annotated[CountOrZero, Field(le=3)]] = Field(
+        (), description="Shard nothing (0), optimizer state (1), gradients (2) or weights too (3). Default 1."
+    )
+    sequence_parallel: Choices[bool] = Field((), description="Split norms by token. Default: if tp > 1.")
+    recompute: Choices[Recompute] = Field((), description="`none` (default), `selective` or `full`.")
+    tp_overlap: Choices[bool] = Field((), description="Hide TP traffic behind GEMMs. Default false.")
+    dp_overlap: Choices[bool] = Field((), description="Hide DP traffic behind compute. Default true.")
+    ep_overlap: Choices[bool] = Field((), description="Hide all-to-all behind compute. Default false.")
+    schedule: Choices[Schedule] = Field(
+        (), description="`1f1b` (default), `interleaved` (default if vpp > 1), `gpipe` or `zero_bubble`."
+    )
+    offload: Choices[Offload] = Field(
+        (),
+        description="What lives in second-tier memory: `none` (default), `weights`, `activations`, "
+        "`optimizer`, two of them joined by `+` in that order, or `all`.",
+    )
+    bucket_mib: Choices[Positive] = Field((), description="Size of a gradient bucket. Default 256.")
+    layers_per_stage: Choices[CountOrZero] = Field(
+        (), description="Layers on each pipeline rank, as a list. Default: as even as possible."
+    )
+    replicas: Choices[Count] = Field((), description="Serving: copies of the model.")
+
+    def value(self, key: str, default: Any) -> Any:
+        """The one value set for `key`, or `default` where it is `auto`."""
+        choices = getattr(self, key)
+        if len(choices) > 1:
+            swept = ",".join(str(choice).lower() for choice in choices)
+            raise InputError(
+                f"plan.{key} is a list, which only `search` takes. "
+                f"Give one value, or sweep with plan.{key}={swept}"
+            )
+        return choices[0] if choices else default

@@ -1,0 +1,67 @@
+"""One question for the model: a choice from each config group."""
+
+from pydantic import Field
+
+from rackcast.models.errors import InputError
+from rackcast.models.specs.base import CountOrZero, Spec
+from rackcast.models.specs.calibration import Calibration
+from rackcast.models.specs.cooling import Cooling
+from rackcast.models.specs.cost import Cost
+from rackcast.models.specs.faults import Faults
+from rackcast.models.specs.gpu import Gpu
+from rackcast.models.specs.model import Model
+from rackcast.models.specs.plan import Plan
+from rackcast.models.specs.replay import Replay
+from rackcast.models.specs.search import Search
+from rackcast.models.specs.security import Security
+from rackcast.models.specs.serving import ServingPolicy, ServingWorkload
+from rackcast.models.specs.software import Software
+from rackcast.models.specs.topology import Topology
+from rackcast.models.specs.workload import TrainingWorkload
+from rackcast.models.units import BYTES_PER_S_PER_GBPS, GB
+
+
+class Scenario(Spec):
+    hardware: Gpu
+    model: Model
+    topology: Topology = Field(default_factory=Topology)
+    workload: TrainingWorkload | ServingWorkload = Field(
+        default_factory=TrainingWorkload, discriminator="kind"
+    )
+    plan: Plan = Field(default_factory=Plan)
+    software: Software = Field(default_factory=Software)
+    security: Security = Field(default_factory=Security)
+    cooling: Cooling = Field(default_factory=Cooling)
+    cost: Cost = Field(default_factory=Cost)
+    serving_policy: ServingPolicy = Field(default_factory=ServingPolicy)
+    calibration: Calibration = Field(default_factory=Calibration)
+    search: Search = Field(default_factory=Search)
+    faults: Faults = Field(default_factory=Faults)
+    replay: Replay = Field(default_factory=Replay)
+    seed: CountOrZero = Field(0, description="Seed of everything random.")
+
+    @property
+    def training(self) -> TrainingWorkload:
+        if not isinstance(self.workload, TrainingWorkload):
+            raise InputError(
+                f"workload={self.workload.name} is a serving workload, and this needs a training one. "
+                "Use workload=pretrain, or `rackcast simulate` for serving."
+            )
+        return self.workload
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.topology.gpus_per_node or self.hardware.gpus_per_node
+
+    @property
+    def scaleup_domain(self) -> int:
+        return self.topology.scaleup_domain or self.hardware.rack_domain or self.gpus_per_node
+
+    @property
+    def nic_bytes_per_s(self) -> float:
+        """Peak scale-out rate of one GPU."""
+        scaleup_bytes_per_s = self.hardware.scaleup_gb_per_s * GB
+        given_bytes_per_s = (self.topology.nic_gbps_per_gpu or 0) * BYTES_PER_S_PER_GBPS
+        if self.topology.kind == "full_flat":
+            return max(given_bytes_per_s, scaleup_bytes_per_s)
+        return given_bytes_per_s or scaleup_bytes_per_s

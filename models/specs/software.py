@@ -1,0 +1,47 @@
+"""What a framework does, as read from its source. How fast it does so is in the calibration."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from rackcast.models.specs.base import NonNegative, Positive, Spec
+
+
+class Software(Spec):
+    name: str = Field("generic", description="Label in results, and the key of its fitted profile.")
+    kind: Literal["training", "serving"] = Field("training", description="A framework or an engine.")
+    aliases: tuple[str, ...] = Field((), description="Other names for it in measurement tables.")
+    family: str = Field("generic", description="Profiles built on the same code share fitted values.")
+    flash_attention: bool = Field(True, description="Fused attention that never stores the scores.")
+    attention_kernel: Literal["tuned", "flash2"] = Field(
+        "tuned", description="`tuned` is cuDNN or FlashAttention-3; `flash2` doesn't use Hopper's features."
+    )
+    compiled: bool = Field(True, description="Elementwise work is fused, by a compiler or by hand.")
+    dispatcher: Literal["all_to_all", "deepep", "hybrid_ep"] = Field(
+        "all_to_all", description="MoE dispatch. The last two cross to each remote domain once for a token."
+    )
+    selective_recompute: Literal["attention_core", "per_operator"] = Field(
+        "attention_core", description="What `plan.recompute=selective` repeats."
+    )
+    recompute_stops_early: bool = Field(
+        False, description="Recomputation skips a layer's last GEMM, whose output backward doesn't need."
+    )
+    fused_loss: bool = Field(True, description="Cross-entropy works in place on the 16-bit logits.")
+    splits_loss: bool = Field(True, description="Under TP the logits stay split by vocabulary.")
+    gathers_per_projection: bool = Field(
+        False, description="Each of Q, K, V, gate and up gathers its own input under TP."
+    )
+    balances_head: bool = Field(False, description="The last stage gives up layers for the output head.")
+    overlaps_pipeline_sends: bool = Field(False, description="Sends never block, even with vpp=1.")
+    reshards_in_pipeline: bool = Field(
+        False, description="With ZeRO-3 and a pipeline, weights are gathered again for each microbatch."
+    )
+    reduces_every_microbatch: bool = Field(
+        True, description="With ZeRO-2 or 3, gradients are reduced after each microbatch, not the last only."
+    )
+    gradient_bytes: Positive = Field(4, description="Gradient storage for a parameter.")
+    reduction_bytes: Positive = Field(4, description="A gradient element on the wire.")
+    optimizer_bytes: NonNegative = Field(12, description="Master weight and moments for a parameter.")
+    logs_first_stage_memory: bool = Field(
+        False, description="Its logs give rank 0's memory, whichever stage prints the loss."
+    )
