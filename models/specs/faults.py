@@ -16,15 +16,18 @@ Speed = Annotated[Positive, Field(ge=1e-3, le=1)]
 
 
 class Faults(Spec):
-    # Every kernel on these global ranks runs at this share of its usual speed.
     slow_gpu: Ranks = ()
+    """The global rank of a slow GPU, or a list of them."""
     slow_gpu_speed: Speed = 0.8
-    # This link of these global ranks carries this share of its usual rate.
+    """The share of its usual speed at which a slow GPU runs every kernel."""
     degraded_gpu: Ranks = ()
+    """The global rank of a GPU with a degraded link, or a list of them."""
     degraded_link: Literal["scaleup", "pcie", "nic", "uplink"] = "nic"
+    """Which link is degraded. `uplink` is that of the GPU's leaf switch, which its neighbours share."""
     degraded_link_speed: Speed = 0.5
-    # The first rank of each expert group gets this many times its usual tokens, and the others share the rest.
+    """The share of its usual rate that a degraded link carries."""
     routing_skew: Annotated[Positive, Field(ge=1)] = 1.0
+    """The first rank of each expert group gets this many times its even share of the tokens."""
 
     @model_validator(mode="after")
     def _every_fault_has_a_place(self) -> Self:

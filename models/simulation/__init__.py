@@ -1,0 +1,1 @@
+"""The discrete-event engine, and the task graphs that it runs."""
