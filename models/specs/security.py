@@ -42,29 +42,40 @@ SWITCHES = ("idle_sms", "pipelined", "secure_collectives")
 
 class Security(Spec):
     name: str = "none"
+    """The choice's name."""
     mode: ModeName = "none"
+    """Which links are protected, and how."""
 
-    # Co-encryption, for link_gcm only.
     idle_sms: bool = False
+    """Co-encryption: SMs seal and open beside the engine, and make pads while the GPU is idle."""
     pipelined: bool = False
+    """Co-encryption: records are sealed, sent and opened at once, and authenticated in parallel."""
     secure_collectives: bool = False
+    """Co-encryption: collectives may seal once and forward, or scatter directly."""
     sm_share: Share | Literal["auto"] = "auto"
-    pad_buffer_gib: NonNegative = 1.0  # assumed
+    """The share of SMs that `idle_sms` takes. `auto` picks the one that gives the shortest step."""
+    pad_buffer_gib: NonNegative = 1.0
+    """HBM that `idle_sms` sets aside for precomputed keystream. Assumed."""
 
-    # link_gcm has never been built, so these are assumed.
-    engine_gb_per_s: Positive = 43.7  # no figure is public; this is the plain PCIe copy rate
-    stage_latency_us: NonNegative = 5.4  # half of what confidential mode adds to a B200 peer write
+    engine_gb_per_s: Positive = 43.7
+    """link_gcm: bytes that the cipher engine seals or opens a second. Assumed: the plain PCIe copy rate."""
+    stage_latency_us: NonNegative = 5.4
+    """link_gcm: the fixed time of a seal or an open. Assumed: half of what a B200 peer write gains."""
     record_mib: Positive = 1.0
-    serial_ghash_slowdown: Positive = Field(5.0, ge=1)  # the low end of Fastrack's gain
-
-    # Whole-GPU software rates, from crypto.csv.
+    """link_gcm: the bytes under one tag, with `pipelined`. Assumed."""
+    serial_ghash_slowdown: Positive = Field(5.0, ge=1)
+    """How much slower SMs authenticate without `pipelined`. Assumed: the low end of Fastrack's gain."""
     sm_aes_gb_per_s: Positive = 189.0
+    """AES-256-CTR on all of a GPU's SMs."""
     sm_ghash_gb_per_s: Positive = 335.0
+    """GHASH on all of a GPU's SMs."""
 
-    # One core's AES-GCM rate. Null takes the host on which the mode was measured.
     host_cipher_gb_per_s: Positive | None = None
-    staging_pipelined: bool = True  # assumed: copies, the CPU's cipher and the wire work at once
-    inline_efficiency: Positive = Field(0.89, le=1)  # assumed: PCIe and NIC ciphers cost what NVLink's does
+    """One CPU core's AES-GCM rate. Null takes the host on which the mode was measured."""
+    staging_pipelined: bool = True
+    """Whether a staged message's copies, CPU cipher and wire work at once, or in turn. Assumed."""
+    inline_efficiency: Positive = Field(0.89, le=1)
+    """tdisp: the share of PCIe and NIC bandwidth that their ciphers leave. Assumed: as on NVLink."""
 
     @property
     def enabled(self) -> bool:

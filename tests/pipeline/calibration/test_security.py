@@ -1,0 +1,31 @@
+import pytest
+
+from rackcast.models.specs.security import SecurityFit
+from rackcast.pipeline.calibration.security import fit_security, fit_to_rows
+from rackcast.traces import measured
+
+
+def test_the_committed_fit_is_current(repository):
+    committed = (repository / "conf/calibration/default/security.json").read_text()
+    assert SecurityFit.model_validate_json(committed) == fit_security()
+
+
+def test_only_calibration_rows_bear_on_the_fit():
+    table = measured.load("confidential")
+    table.loc[table.role != "calibration", "confidential_value"] *= 3
+    assert fit_to_rows(table) == fit_security()
+
+
+def test_a_known_copy_line_is_recovered():
+    table = measured.load("confidential")
+    copies = (table.source_id == "ispass25") & (table.workload == "memcpy")
+    size_bytes = table.config[copies].str.extract(r"bytes=(\d+)")[0].astype(float)
+    table.loc[copies, "confidential_value"] = size_bytes / (30e-6 + size_bytes / 4e9) / 1e9
+    tolls = fit_to_rows(table).hopper_spt
+    assert (tolls.copy_latency_us, tolls.copy_gb_per_s) == pytest.approx((30, 4))
+
+
+def test_decode_tolls_are_the_added_time_of_one_step():
+    fit = fit_security()
+    assert fit.hopper_spt.decode_step_added_ms == pytest.approx(1e3 * (0.910403 - 0.84153) / 128, abs=1e-4)
+    assert fit.blackwell_spt.decode_step_added_ms == pytest.approx(1e3 * (8 / 1179 - 8 / 1772), abs=1e-4)
