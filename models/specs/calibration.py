@@ -58,7 +58,8 @@ class ScaleUpRates(Spec):
 
 class ScaleOutRates(Spec):
     efficiency: float = fitted(0.92, 0.2, 1, "Share of the NIC rate that a ring reaches.")
-    direct_ratio: float = fitted(0.92, 0.3, 1.1, "Rate of all-to-all over a ring's.")
+    direct_ratio: float = fitted(0.92, 0.3, 1.1, "Rate of all-to-all and trees over a ring's.")
+    switch_ratio: float = fitted(0.8, 0.3, 1.1, "Rate of in-network reduction (SHARP) over a ring's.")
     send_ratio: float = fitted(0.8, 0.3, 1.1, "Rate of a send over a ring's.")
     launch_us: float = fitted(10, 0.5, 300, "Waking the network proxy.")
     hop_us: float = fitted(7, 1, 150, "One step that crosses the network.")

@@ -1,0 +1,67 @@
+"""Specs as table columns, so that one formula serves one scenario or thousands."""
+
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+# One value for each row of a table, or one scalar for all rows. NumPy's stubs can't say that and still
+# allow arithmetic, so the alias documents it.
+Array: TypeAlias = Any
+
+T = TypeVar("T")
+
+
+class Columns:
+    """`Columns(gpus).hbm_gib` is each GPU's capacity, or a scalar if there is one GPU. None reads as NaN."""
+
+    def __init__(self, specs: Sequence[object], **values: Array) -> None:
+        self._specs = specs
+        self.__dict__.update(values)
+
+    def __getattr__(self, name: str) -> Array:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        values = [getattr(spec, name) for spec in self._specs]
+        column = np.array([np.nan if value is None else value for value in values])
+        self.__dict__[name] = column[0] if len(values) == 1 else column
+        return self.__dict__[name]
+
+    def with_values(self, **values: Array) -> "Columns":
+        known = {name: value for name, value in self.__dict__.items() if name != "_specs"}
+        return Columns(self._specs, **{**known, **values})
+
+
+def take(table: T, rows: Array) -> T:
+    """Those rows of every array in a nest of dataclasses, dicts and tuples. Scalars stay as they are."""
+    node: Any = table
+    if isinstance(node, np.ndarray):
+        node = node[..., rows] if node.ndim else node
+    elif isinstance(node, dict):
+        node = {name: take(value, rows) for name, value in node.items()}
+    elif isinstance(node, tuple):
+        node = tuple(take(value, rows) for value in node)
+    elif is_dataclass(node) and not isinstance(node, type):
+        node = replace(node, **{field.name: take(getattr(node, field.name), rows) for field in fields(node)})
+    taken: T = node
+    return taken
+
+
+def distinct_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
+    """One row for each distinct combination of these integer columns, and each row's place among them."""
+    key, span = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        radix = int(column.max()) + 1
+        if span * radix >= 2**62:
+            key = np.unique(key, return_inverse=True)[1]
+            span = len(key)
+        key, span = key * radix + column, span * radix
+    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    return first, inverse
+
+
+def smooth_max(a: Array, b: Array) -> Array:
+    """The 4-norm: the larger of two overlapped times, plus 19% where they are equal."""
+    a_squared, b_squared = a * a, b * b
+    return np.sqrt(np.sqrt(a_squared * a_squared + b_squared * b_squared))

@@ -1,0 +1,97 @@
+"""A cluster's links, with their fitted rates."""
+
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import numpy as np
+
+from rackcast.models.columns import Array, Columns
+from rackcast.models.specs.calibration import ScaleOutRates, ScaleUpRates
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.units import GB
+
+# Assumed: peers without NVLink share PCIe switches and the root complex. No measured row covers them.
+PCIE_PEER_SHARE = 0.5
+
+Rates = TypeVar("Rates", ScaleUpRates, ScaleOutRates)
+
+
+def _with_given(rates: Rates, latency_us: float | None, efficiency: float | None) -> Rates:
+    """A topology's own latency and efficiency replace the fitted ones."""
+    given = {} if efficiency is None else {"efficiency": efficiency}
+    if latency_us is not None:
+        given |= {"hop_us": latency_us, "chunk_us": rates.chunk_us * latency_us / rates.hop_us}
+    return rates.model_copy(update=given) if given else rates
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """What the formulas need of one scenario's hardware and topology."""
+
+    gpus: int
+    gpus_per_node: int
+    scaleup_domain: int
+    leaf_gpus: int  # GPUs that reach each other without crossing a spine
+    is_rail_optimized: bool
+    oversubscription: float
+    is_mesh: bool
+    scaleup_bytes_per_s: float
+    peer_bytes_per_s: float  # to one peer: less than the above only in a mesh
+    nic_bytes_per_s: float
+    scaleup_reduces: bool
+    scaleout_reduces: bool
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> Self:
+        gpu, topology = scenario.hardware, scenario.topology
+        oversubscription = 1.0 if topology.kind == "full_flat" else topology.oversubscription
+        down_ports = topology.switch_radix // 2
+        is_rail_optimized = topology.kind == "rail_optimized"
+        is_mesh = gpu.scaleup_kind == "mesh"
+        scaleup_bytes_per_s = (
+            gpu.scaleup_gb_per_s * GB * (PCIE_PEER_SHARE if gpu.scaleup_kind == "pcie" else 1)
+        )
+        forced = topology.in_network_collectives
+        return cls(
+            gpus=topology.gpus,
+            gpus_per_node=scenario.gpus_per_node,
+            scaleup_domain=scenario.scaleup_domain,
+            leaf_gpus=down_ports * (scenario.gpus_per_node if is_rail_optimized else 1),
+            is_rail_optimized=is_rail_optimized,
+            oversubscription=oversubscription,
+            is_mesh=is_mesh,
+            scaleup_bytes_per_s=scaleup_bytes_per_s,
+            peer_bytes_per_s=(gpu.mesh_link_gb_per_s or 0) * GB if is_mesh else scaleup_bytes_per_s,
+            nic_bytes_per_s=scenario.nic_bytes_per_s,
+            scaleup_reduces=gpu.scaleup_kind == "switch"
+            and (gpu.in_switch_reduction if forced is None else forced),
+            scaleout_reduces=topology.fabric == "infiniband_sharp" if forced is None else forced,
+        )
+
+
+@dataclass(frozen=True)
+class Fabric:
+    wiring: Columns  # of Wiring
+    up: Columns  # of ScaleUpRates
+    out: Columns  # of ScaleOutRates
+
+    @classmethod
+    def of(cls, *scenarios: Scenario) -> Self:
+        up, out = [], []
+        for scenario in scenarios:
+            fit, topology = scenario.calibration.network, scenario.topology
+            scaleup, scaleout = fit.scaleup(scenario.hardware.architecture), fit.scaleout(topology.fabric)
+            up.append(_with_given(scaleup, topology.scaleup_latency_us, topology.scaleup_efficiency))
+            out.append(_with_given(scaleout, topology.scaleout_latency_us, topology.scaleout_efficiency))
+        return cls(Columns([Wiring.of(scenario) for scenario in scenarios]), Columns(up), Columns(out))
+
+    def scaleup_bytes_per_s(self, ranks: Array) -> Array:
+        """What one GPU achieves in a ring of `ranks` GPUs of one domain."""
+        peers = np.maximum(ranks - 1, 1)
+        peak = np.minimum(self.wiring.scaleup_bytes_per_s, self.wiring.peer_bytes_per_s * peers)
+        return peak * self.up.efficiency * (1 - (1 - self.up.pair_ratio) / peers)
+
+    @property
+    def scaleout_bytes_per_s(self) -> Array:
+        """What one GPU's NIC achieves in a ring."""
+        return self.wiring.nic_bytes_per_s * self.out.efficiency
