@@ -87,7 +87,9 @@ def _label_plainly(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
     if not isinstance(axis.get_major_formatter(), mpl.ticker.LogFormatter):
         return
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1e3 else f"{value:g}"))
+    axis.set_major_formatter(
+        FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1e3 else f"{value:g}")
+    )
     low, high = sorted(axis.get_view_interval())
     spans_few_decades = low > 0 and high / low < 100 and getattr(axis.get_transform(), "base", 0) == 10
     if spans_few_decades and isinstance(axis.get_major_locator(), LogLocator):

@@ -122,7 +122,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Study:
-    """Overrides may replace any axis of the experiment's YAML. Others need a pattern below, or are refused."""
+    """An override may replace any axis of the experiment. Others need a pattern below, or are refused."""
 
     title: str
     sections: tuple[Section, ...]

@@ -1,0 +1,17 @@
+# What a command answers for when nothing is overridden. `rackcast list` shows the other choices.
+defaults:
+  - hardware: h100_sxm
+  - topology: two_tier
+  - model: llama3_8b
+  - workload: pretrain
+  - plan: auto
+  - software: generic
+  - security: none
+  - cooling: reference
+  - cost: default
+  - serving_policy: dedicated
+  - _self_
+
+calibration: default  # a folder of conf/calibration
+experiment: all  # a file of conf/experiment
+serving_software: vllm  # the default software of a serving workload

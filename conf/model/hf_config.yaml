@@ -1,0 +1,2 @@
+# Reads the model from a Hugging Face config.json: model=hf_config model.path=FILE
+path: null

@@ -1,0 +1,145 @@
+"""The choices in each config group: the packaged ones, and those in the user's own folder."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rackcast.models.errors import InputError, suggest
+from rackcast.pipeline.config.overrides import absolute_path
+from rackcast.pipeline.config.validation import SettingError
+from rackcast.pipeline.config.yaml_files import read_yaml
+from rackcast.traces.files import read_json
+from rackcast.traces.gpu_names import gpu_choice
+
+PACKAGED_CONF = Path(__file__).resolve().parents[2] / "conf"
+_ROOT = read_yaml(PACKAGED_CONF / "config.yaml")
+# The default choice of each group.
+DEFAULTS: dict[str, str] = {
+    **{group: name for entry in _ROOT["defaults"] if entry != "_self_" for group, name in entry.items()},
+    **{group: _ROOT[group] for group in ("calibration", "experiment")},
+}
+DEFAULT_SERVING_SOFTWARE: str = _ROOT["serving_software"]
+GROUPS = tuple(DEFAULTS)
+SCENARIO_GROUPS = tuple(group for group in GROUPS if group != "experiment")
+
+Definitions = dict[str, dict[str, dict[str, Any]]]  # values by group and choice
+
+
+class Catalogue:
+    """`pinned` definitions, which a saved run holds, come before any file."""
+
+    def __init__(self, own_folder: Path | None = None, pinned: Definitions | None = None) -> None:
+        self.own_folder = own_folder
+        self._known = {group: dict((pinned or {}).get(group, {})) for group in SCENARIO_GROUPS}
+
+    def files(self, group: str) -> dict[str, Path]:
+        """The YAML file of each choice, or the folder of each calibration."""
+        packaged = _files_in(PACKAGED_CONF, group)
+        own = _files_in(self.own_folder, group) if self.own_folder else {}
+        for name in own.keys() & packaged.keys():
+            if _content(own[name]) != _content(packaged[name]):
+                raise SettingError(
+                    f"{own[name]} has the name of a packaged choice, {group}={name}. Rename it. "
+                    f"To build on the packaged one, start it with `defaults: [{name}, _self_]`."
+                )
+        return dict(sorted((own | packaged).items()))
+
+    def canonical_name(self, group: str, choice: object) -> str:
+        name = str(choice)
+        if name in self._known.get(group, ()):
+            return name
+        names = self.files(group)
+        if name in names:
+            return name
+        if group == "hardware" and gpu_choice(name) in names:
+            return gpu_choice(name)
+        raise SettingError(f"{group}={name}: there is no such choice. {suggest(name, names)}")
+
+    def definition(self, group: str, choice: object) -> dict[str, Any]:
+        """A choice's values, read once. Callers share them, so they must not change them."""
+        name = self.canonical_name(group, choice)
+        if name not in self._known[group]:
+            is_calibration = group == "calibration"
+            self._known[group][name] = (
+                self._read_calibration(name) if is_calibration else self._read(group, name)
+            )
+        return self._known[group][name]
+
+    def _read(self, group: str, name: str) -> dict[str, Any]:
+        content = read_yaml(self.files(group)[name])
+        named = {"name": name, **content}
+        # Starting Hydra takes longer than an estimate, and a plain file has nothing to compose.
+        if "defaults" not in content and "${" not in str(content):
+            return named
+        from rackcast.pipeline.config.composition import compose_choice
+
+        values = compose_choice(PACKAGED_CONF, group, name, self._own_files(group, name, heirs=()))
+        return values | {"name": named["name"]}  # never the name of the choice that it builds on
+
+    def _own_files(self, group: str, name: str, heirs: tuple[str, ...]) -> dict[str, Any]:
+        """The content of a user's choice, and of those of their choices that it builds on."""
+        files = self.files(group)
+        path = files[name]
+        found = {name: read_yaml(path)}
+        for base in bases_of(found[name], path, files):
+            if base in (*heirs, name):
+                raise InputError(f"{path}: defaults names {base}, which leads back to this file. Remove it.")
+            found |= self._own_files(group, base, (*heirs, name))
+        return {} if path.is_relative_to(PACKAGED_CONF) else found
+
+    def _read_calibration(self, name: str) -> dict[str, Any]:
+        """A user's calibration falls back to the default for the parts that it lacks."""
+        folders = self.files("calibration")
+        layers = (folders[DEFAULTS["calibration"]], folders[name])
+        parts = {path.stem: path for folder in layers for path in folder.glob("[!.]*.json")}
+        return {"name": name, **{part: read_json(path) for part, path in sorted(parts.items())}}
+
+
+def open_catalogue(config_dir: Path | str | None = None) -> Catalogue:
+    """The packaged choices, with those of `config_dir` or else ./conf."""
+    folder = Path(absolute_path(config_dir or "conf"))
+    if config_dir and not folder.is_dir():
+        raise InputError(
+            f"--config-dir {config_dir} is not a folder. Name the one that holds hardware/ or model/."
+        )
+    if not folder.is_dir() or folder.resolve() == PACKAGED_CONF:
+        return _cached_catalogue(None, ())
+    files = sorted(path for group in GROUPS for path in (folder / group).rglob("*") if path.is_file())
+    return _cached_catalogue(folder, tuple((path, path.read_bytes()) for path in files))
+
+
+def bases_of(content: Mapping[str, Any], path: Path, files: Mapping[str, Path]) -> list[str]:
+    """The choices of its own group that a file builds on."""
+    listed = content.get("defaults", [])
+    if not isinstance(listed, list):
+        raise InputError(f"{path}: defaults should be a list, as in `defaults: [{listed}, _self_]`.")
+    bases = [str(base) for base in listed if base != "_self_"]
+    for base in bases:
+        if base not in files:
+            raise InputError(
+                f"{path}: defaults names {base}, which is not in its group. {suggest(base, files)}"
+            )
+    return bases
+
+
+@cache
+def _cached_catalogue(folder: Path | None, _contents: object) -> Catalogue:
+    return Catalogue(folder)
+
+
+def _files_in(folder: Path, group: str) -> dict[str, Path]:
+    paths = sorted(path for path in (folder / group).glob("*") if not path.name.startswith("."))
+    if group == "calibration":
+        return {path.name: path for path in paths if path.is_dir()}
+    files: dict[str, Path] = {}
+    for path in paths:
+        if path.suffix.lower() in (".yaml", ".yml") and files.setdefault(path.stem, path) != path:
+            raise SettingError(f"{files[path.stem]} and {path} both define {group}={path.stem}. Remove one.")
+    return files
+
+
+def _content(path: Path) -> object:
+    return (
+        {part.name: part.read_bytes() for part in path.glob("*.json")} if path.is_dir() else path.read_bytes()
+    )

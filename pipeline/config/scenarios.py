@@ -1,0 +1,89 @@
+"""Builds a validated Scenario from choices and settings."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rackcast.models.errors import InputError
+from rackcast.models.specs.scenario import Scenario
+from rackcast.pipeline.config.catalogue import (
+    DEFAULT_SERVING_SOFTWARE,
+    DEFAULTS,
+    SCENARIO_GROUPS,
+    Catalogue,
+    open_catalogue,
+)
+from rackcast.pipeline.config.overrides import Sweep, parse_overrides
+from rackcast.pipeline.config.validation import SettingError, validated, with_value
+
+HF_CONFIG = "hf_config"  # the choice of model that is read from `model.path`
+
+
+def load_scenario(*overrides: str | Mapping[str, Any], config_dir: Path | str | None = None) -> Scenario:
+    """The scenario that the command line would give for these overrides, which may not sweep."""
+    return build_scenario(parse_overrides(overrides), open_catalogue(config_dir))
+
+
+def build_scenario(settings: Mapping[str, Any], catalogue: Catalogue) -> Scenario:
+    """As in Hydra, groups are chosen first, whatever the order, and then single keys are set."""
+    for key, value in settings.items():
+        if isinstance(value, Sweep):
+            raise InputError(f"{key} has {len(value.values)} values, but only one can be used here.")
+    choices = chosen_groups(settings, catalogue)
+    tree = {group: catalogue.definition(group, name) for group, name in choices.items()}
+    keys = {key: value for key, value in settings.items() if key not in SCENARIO_GROUPS}
+    if "path" in tree["model"] or "model.path" in keys:
+        tree["model"] = _model_from_file(tree["model"], keys.pop("model.path", None), settings.get("model"))
+    for key, value in keys.items():
+        tree = with_value(tree, key.split("."), value, key)
+    try:
+        return validated(Scenario, tree)
+    except InputError as error:
+        raise type(error)(f"{error}{_own_file_note(str(error), choices, keys, catalogue)}") from None
+
+
+def chosen_groups(settings: Mapping[str, Any], catalogue: Catalogue) -> dict[str, str]:
+    """The choice from each group. A serving workload brings a serving engine, unless one is named."""
+    choices = {
+        group: catalogue.canonical_name(group, settings.get(group, DEFAULTS[group]))
+        for group in SCENARIO_GROUPS
+    }
+    if (
+        "software" not in settings
+        and catalogue.definition("workload", choices["workload"]).get("kind") == "serving"
+    ):
+        choices["software"] = DEFAULT_SERVING_SOFTWARE
+    return choices
+
+
+def _model_from_file(definition: Mapping[str, Any], path: str | None, choice: str | None) -> dict[str, Any]:
+    if "path" not in definition:
+        chosen = f"model={choice}" if choice else "the default model"
+        raise SettingError(f"model.path is not read by {chosen}. Add model={HF_CONFIG}.")
+    if not (path := path or definition["path"]):
+        raise SettingError(f"model={HF_CONFIG} needs model.path=FILE, a Hugging Face config.json.")
+    file = Path(path).expanduser()
+    changes = {key: value for key, value in definition.items() if key != "path" and value != HF_CONFIG}
+    return _read_model(file, file.stat().st_mtime_ns if file.exists() else None) | changes
+
+
+@cache
+def _read_model(path: Path, _modified_ns: int | None) -> dict[str, Any]:
+    from rackcast.traces.formats.hf_config import read_model
+
+    return read_model(path).model_dump()
+
+
+def _own_file_note(
+    message: str, choices: Mapping[str, str], keys: Mapping[str, Any], catalogue: Catalogue
+) -> str:
+    """Where the value at fault came from, if that is a file of the user's."""
+    key = message.split()[0].partition("=")[0].rstrip(":")
+    group = key.partition(".")[0]
+    if key in keys or group not in choices or catalogue.own_folder is None:
+        return ""
+    path = catalogue.files(group).get(choices[group])
+    return (
+        f"\nThe {group} is defined in {path}." if path and path.is_relative_to(catalogue.own_folder) else ""
+    )

@@ -1,0 +1,135 @@
+"""What commands print: tables for people, one JSON value for programs, progress on standard error."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+Item = TypeVar("Item")
+MAX_SWEEP_FIELDS = 7  # of those that a result holds; --json has them all
+PIPED_WIDTH = 200
+
+
+def open_console(stderr: bool = False) -> Console:
+    """Markup is off, so that names from users' files stay text."""
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else PIPED_WIDTH
+    )
+
+
+def plain(value: Any) -> Any:
+    """The value in JSON's types. A number that is unknown or infinite becomes None."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(plain(value), indent=2)
+
+
+def readable(value: Any) -> str:
+    """A value as people read it: four significant digits, and thousands apart."""
+    value = plain(value)
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if isinstance(value, dict):
+        return " ".join(f"{key}={readable(item)}" for key, item in value.items())
+    return ", ".join(map(readable, value)) if isinstance(value, list) else str(value)
+
+
+def print_rows(console: Console, rows: Sequence[Mapping[str, Any]], title: str = "") -> None:
+    table = _table(title)
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    for column in columns:
+        is_numeric = any(isinstance(plain(row.get(column)), int | float) for row in rows)
+        table.add_column(column, justify="right" if is_numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(readable(row.get(column)) for column in columns))
+    console.print(table)
+
+
+def print_fields(console: Console, fields: Mapping[str, Any], title: str = "") -> None:
+    table = _table(title, show_header=False)
+    table.add_column(overflow="fold")
+    table.add_column(justify="right", overflow="fold")
+    for name, value in fields.items():
+        table.add_row(str(name), readable(value))
+    console.print(table)
+
+
+def print_warnings(console: Console, warnings: Iterable[str]) -> None:
+    for warning in dict.fromkeys(warnings):
+        console.print(f"warning: {warning}", style="yellow", soft_wrap=True)
+
+
+def show_result(result: Any, console: Console, sweep_columns: Sequence[str] = ()) -> None:
+    """Any command's result: its single values, then a table for each mapping or list of rows in it."""
+    if isinstance(result, list):
+        show_sweep(result, console, sweep_columns)
+        return
+    fields = {key: value for key, value in plain(result).items() if key != "warnings"}
+    nested = {key: value for key, value in fields.items() if isinstance(value, dict) or _is_rows(value)}
+    print_fields(console, {key: value for key, value in fields.items() if key not in nested})
+    for key, value in nested.items():
+        if isinstance(value, list):
+            print_rows(console, value, key)
+        elif _is_rows(list(value.values())):
+            print_rows(console, [{"": name, **row} for name, row in value.items()], key)
+        elif value:
+            print_fields(console, value, key)
+    print_warnings(console, result.get("warnings", ()))
+
+
+def show_sweep(results: Sequence[Mapping[str, Any]], console: Console, columns: Sequence[str] = ()) -> None:
+    """One row per point, with `columns` or else the first few single values."""
+    answered = plain([result for result in results if "error" not in result])
+    single = (key for row in answered for key, value in row.items() if not isinstance(value, dict | list))
+    present = [key for key in columns if any(key in row for row in answered)]
+    shown = present or list(dict.fromkeys(single))[:MAX_SWEEP_FIELDS]
+    print_rows(console, [{**row.get("point", {}), **{key: row.get(key) for key in shown}} for row in results])
+    print_warnings(console, (warning for row in answered for warning in row.get("warnings", ())))
+    for result in results:
+        if "error" in result:
+            console.print(f"{readable(result.get('point'))}: {result['error']}", style="red", soft_wrap=True)
+
+
+def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    """The items, with a bar on standard error while they last, if that is a terminal."""
+    if not sys.stderr.isatty():
+        return iter(items)
+    from rich.progress import track
+
+    return iter(track(items, description, total=total, console=open_console(stderr=True), transient=True))
+
+
+def _table(title: str, show_header: bool = True) -> Table:
+    return Table(
+        title=title or None,
+        title_justify="left",
+        title_style="bold",
+        box=box.SIMPLE_HEAD,
+        show_header=show_header,
+        min_width=len(title),
+    )
+
+
+def _is_rows(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)

@@ -1,0 +1,72 @@
+"""Runs a command's function at each point that its overrides describe."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rackcast.models.errors import InputError
+from rackcast.models.specs.scenario import Scenario
+from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
+from rackcast.pipeline.config.grid import Grid, split_sweeps
+from rackcast.pipeline.config.overrides import parse_overrides
+from rackcast.pipeline.config.scenarios import build_scenario
+from rackcast.pipeline.config.validation import SettingError
+from rackcast.pipeline.output import progress
+
+Result = dict[str, Any]
+_EXPERIMENT_KEYS = ("experiment", "inputs", "params")
+
+
+def add_overrides(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="such as hardware=h200_sxm or plan.tp=8; commas and range() sweep (see `rackcast list`)",
+    )
+
+
+def each_point(
+    answer: Callable[[Scenario], Result],
+    overrides: Iterable[str | Mapping[str, Any]],
+    config_dir: Path | str | None = None,
+    single: str | None = None,
+) -> Result | list[Result]:
+    """One result, or for a sweep a list with each one's `point`. `single` names an option that can't sweep.
+
+    A point of a sweep whose plan is impossible gets its reason in `error`, unless all of them are.
+    """
+    fixed, grid = split_sweeps(parse_overrides(overrides))
+    for key in (*fixed, *grid.axes):
+        if key.partition(".")[0] in _EXPERIMENT_KEYS:
+            raise InputError(f"{key} applies only to experiments. Remove it, or use `rackcast run`.")
+    catalogue = open_catalogue(config_dir)
+    if not grid.axes:
+        return answer(build_scenario(fixed, catalogue))
+    if single:
+        raise InputError(f"{single} needs one point, but {', '.join(grid.axes)} is swept. Give one value.")
+    check_each_value(fixed, grid, catalogue)
+    rows = []
+    for point in progress(grid.points(), "Sweeping", grid.size):
+        try:
+            rows.append({"point": point, **answer(build_scenario(fixed | point, catalogue))})
+        except InputError as error:
+            rows.append({"point": point, "error": str(error)})
+    if all("error" in row for row in rows):
+        raise InputError(f"No point of the sweep can run. At the first: {rows[0]['error']}")
+    return rows
+
+
+def check_each_value(fixed: Mapping[str, Any], grid: Grid, catalogue: Catalogue) -> None:
+    """Refuse a misspelt or out-of-range value before any work, trying each beside the first of the others."""
+    first = {**fixed, **next(grid.points())}
+    for key, values in grid.axes.items() or [("", ())]:
+        partners = next((keys for keys in grid.paired if key in keys), [key])
+        for change in grid.only(partners).points() if values else [{}]:
+            try:
+                build_scenario(first | change, catalogue)
+            except SettingError:
+                raise
+            except InputError:  # these values don't go together, but each may go with others
+                continue
