@@ -1,0 +1,30 @@
+"""Nsight Systems SQLite exports."""
+
+from pathlib import Path
+
+from rackcast.models.simulation.replay.recording import span_ns
+from rackcast.traces.reading import Format, Probe, Reading
+from rackcast.traces.recordings.nsight import read_nsight
+from rackcast.traces.recordings.summary import details, kernel_times, kernels_of
+
+
+def _recognise(probe: Probe) -> bool:
+    return probe.head.startswith(b"SQLite format 3\0")
+
+
+def _read(path: Path) -> Reading:
+    return Reading(
+        [
+            {
+                "device": device,
+                "gpu": recording.gpu,
+                "kernel_span_us": span_ns(kernels_of(recording)) / 1000,
+                **kernel_times(recording),
+                **details(recording),
+            }
+            for device, recording in read_nsight(path).items()
+        ]
+    )
+
+
+FORMAT = Format("nsys", "Nsight Systems SQLite export", _recognise, _read, priority=5)

@@ -1,0 +1,77 @@
+"""Gather a trace file, or a folder with one file for each rank, into one job."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from rackcast.models.errors import InputError
+from rackcast.models.simulation.replay.recording import RecordedJob, Recording
+from rackcast.traces.detection import detect, find_inputs
+from rackcast.traces.recordings.chakra import as_recording, read_chakra
+from rackcast.traces.recordings.kineto import read_kineto
+from rackcast.traces.recordings.nsight import read_nsight
+
+# In order of preference, where a folder holds one job in several formats.
+READERS: dict[str, Callable[[Path], list[Recording]]] = {
+    "kineto": read_kineto,
+    "nsys": lambda path: list(read_nsight(path).values()),
+    "chakra": lambda path: [as_recording(read_chakra(path))],
+}
+
+
+def _traces_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """The files of the best format there, and a warning for each file that is passed over."""
+    kinds, reasons = {}, {}
+    for path in find_inputs(folder):
+        try:
+            kinds[path] = detect(path).kind
+        except InputError as error:
+            reasons[path] = f"Passed over: {error}"
+    best = next((kind for kind in READERS if kind in kinds.values()), None)
+    if best is None:
+        for path in (path for path, kind in kinds.items() if kind == "host_trace"):
+            detect(path).read(path)  # says which file to bring
+        raise InputError(f"{folder} holds no Kineto, Nsight or Chakra trace.")
+    reasons |= {path: f"Passed over: {path} is not a {best} trace." for path in kinds if kinds[path] != best}
+    return [path for path, kind in kinds.items() if kind == best], list(reasons.values())
+
+
+def _recordings(path: Path) -> list[Recording]:
+    found = detect(path)
+    if found.kind == "host_trace":
+        found.read(path)  # says which file to bring
+    if found.kind not in READERS:
+        raise InputError(
+            f"{path} is not an execution trace ({found.kind}). Give a Kineto, Nsight or Chakra file."
+        )
+    recordings = READERS[found.kind](path)
+    if not all(len(recording.operations) for recording in recordings):
+        raise InputError(
+            f"{path} holds no GPU work to replay. Record it with the profiler's CUDA activity on."
+        )
+    return recordings
+
+
+def join_ranks(paths: Sequence[Path], warnings: Sequence[str] = ()) -> RecordedJob:
+    """Files that name no rank are numbered in the order given."""
+    ranks: dict[int, Recording] = {}
+    sources: dict[int, Path] = {}
+    sizes: dict[int, Path] = {}
+    for path in paths:
+        for recording in _recordings(path):
+            rank = len(ranks) if recording.rank is None else recording.rank
+            if rank in ranks:
+                raise InputError(
+                    f"{sources[rank]} and {path} both hold rank {rank}. Give a folder with one job and one "
+                    "profiling window."
+                )
+            ranks[rank], sources[rank] = recording, path
+            if recording.world_size:
+                sizes.setdefault(recording.world_size, path)
+    if len(sizes) > 1:
+        jobs = " and ".join(f"{path} has {size} ranks" for size, path in sizes.items())
+        raise InputError(f"These traces come from different jobs: {jobs}. Give a folder with one job.")
+    return RecordedJob(dict(sorted(ranks.items())), max(max(ranks) + 1, *sizes, 1), tuple(warnings))
+
+
+def read_job(path: Path) -> RecordedJob:
+    return join_ranks(*_traces_in(path)) if path.is_dir() else join_ranks([path])

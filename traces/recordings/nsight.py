@@ -1,0 +1,130 @@
+"""Read an Nsight Systems SQLite export: one recording for each GPU."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rackcast.models.errors import InputError
+from rackcast.models.simulation.replay.recording import (
+    HOST_CALL,
+    OPERATION,
+    UNKNOWN,
+    Exchange,
+    Kind,
+    Recording,
+    Records,
+)
+from rackcast.traces.files import unpacked_path
+from rackcast.traces.recordings.annotations import ANNOTATION, annotated, by_start
+from rackcast.traces.recordings.names import call_named, copy_kind, exchange_named, kernel_kind
+
+_KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+_COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
+_MEMSETS = "CUPTI_ACTIVITY_KIND_MEMSET"
+_CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+_PLACE = f"start, end, streamId, coalesce(correlationId, {UNKNOWN})"
+_COPY_NAMES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 10: "Memcpy PtoP"}  # CUpti_ActivityMemcpyKind
+_THREAD_BITS = 24  # a globalTid is its process's globalPid, with the thread's id in the low bits
+
+
+class _Export:
+    """The tables of an export. Nsight leaves out those that would be empty."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self.tables = {
+            name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type='table'")
+        }
+        self._epoch_ns = next(self.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs"), (0,))[0]
+
+    def rows(self, table: str, columns: str, rest: str = "", *values: int) -> sqlite3.Cursor:
+        if table not in self.tables:
+            return self._database.execute("SELECT 0 WHERE 0")
+        return self._database.execute(f"SELECT {columns} FROM {table} {rest}", values)
+
+    def records(self, rows: Any, dtype: np.dtype[np.void]) -> Records:
+        records = np.fromiter(rows, dtype)
+        if (records["end_ns"] < records["start_ns"]).any():
+            raise ValueError("an event ends before it starts")
+        records["start_ns"] += self._epoch_ns
+        records["end_ns"] += self._epoch_ns
+        return by_start(records)
+
+    def operations(self, device: int) -> tuple[Records, tuple[str, ...]]:
+        names: dict[str, tuple[int, Kind, Exchange]] = {}
+
+        def row(place: list[int], name: str, size_bytes: int, is_kernel: bool) -> tuple[Any, ...]:
+            if name not in names:
+                kind = kernel_kind(name) if is_kernel else copy_kind(name)
+                exchange = exchange_named(name) if kind is Kind.COMMUNICATION else Exchange.OTHER
+                names[name] = (len(names), kind, exchange)
+            return (*place, *names[name], size_bytes, False, UNKNOWN)
+
+        def rows() -> Any:
+            here = "WHERE deviceId = ?"
+            named = f"LEFT JOIN StringIds ON id = demangledName {here}"
+            for *place, name in self.rows(_KERNELS, f"{_PLACE}, coalesce(value, '')", named, device):
+                yield row(place, name, UNKNOWN, True)
+            for *place, size_bytes, direction in self.rows(
+                _COPIES, f"{_PLACE}, bytes, copyKind", here, device
+            ):
+                yield row(place, _COPY_NAMES.get(direction, "Memcpy DtoD"), size_bytes, False)
+            for *place, size_bytes in self.rows(_MEMSETS, f"{_PLACE}, bytes", here, device):
+                yield row(place, "Memset", size_bytes, False)
+
+        return self.records(rows(), OPERATION), tuple(names)
+
+    def calls(self, process: int) -> Records:
+        columns = f"start, end, coalesce(correlationId, {UNKNOWN}), value"
+        rest = f"JOIN StringIds ON id = nameId WHERE globalTid >> {_THREAD_BITS} = ?"
+        found = self.rows(_CALLS, columns, rest, process)
+        kept = ((*place, call) for *place, name in found if (call := call_named(name)) is not None)
+        return self.records(kept, HOST_CALL)
+
+    def annotations(self, process: int) -> Records:
+        rest = (
+            f"LEFT JOIN StringIds ON id = textId WHERE globalTid >> {_THREAD_BITS} = ? "
+            "AND end IS NOT NULL AND label LIKE 'nccl:%'"
+        )
+        found = self.rows("NVTX_EVENTS", "start, end, coalesce(text, value) AS label", rest, process)
+        return self.records(((*times, exchange_named(label), UNKNOWN) for *times, label in found), ANNOTATION)
+
+    def recordings(self) -> dict[int, Recording]:
+        gpus = dict(self.rows("TARGET_INFO_GPU", "id, name").fetchall())
+        # SQLite takes a bare column from the row that holds the maximum: here, the busiest process.
+        busy = f"(SELECT deviceId, globalPid, count(*) AS kernels FROM {_KERNELS} GROUP BY 1, 2)"
+        query = (
+            f"SELECT deviceId, globalPid >> {_THREAD_BITS}, max(kernels) FROM {busy} GROUP BY 1 ORDER BY 1"
+        )
+        found = {}
+        for device, process, _ in self._database.execute(query).fetchall():
+            operations, names = self.operations(device)
+            recording = Recording(
+                operations, names, self.calls(process), gpu=gpus.get(device), gpus_per_node=len(gpus) or None
+            )
+            found[int(device)] = annotated(recording, self.annotations(process))
+        return found
+
+
+def read_nsight(path: Path) -> dict[int, Recording]:
+    """Recordings by device number."""
+    with unpacked_path(path) as plain:
+        # Immutable, so that SQLite neither locks the user's file nor writes a journal beside it.
+        address = f"{plain.resolve().as_uri()}?mode=ro&immutable=1"
+        try:
+            with closing(sqlite3.connect(address, uri=True)) as database:
+                export = _Export(database)
+                recordings = export.recordings() if _KERNELS in export.tables else {}
+        except (sqlite3.Error, TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"{path} is a cut or damaged Nsight export ({error}). Run `nsys export --type sqlite` again."
+            ) from None
+    if not recordings:
+        raise InputError(
+            f"{path} is an SQLite database without CUDA kernels. Record with `nsys profile --trace=cuda,nvtx`, "
+            "then run `nsys export --type sqlite`."
+        )
+    return recordings
