@@ -17,10 +17,9 @@ scaleup_radix: 72  # assumed; the GPUs that one tier of switches joins, as in an
 scaleup_usd_per_gb_per_s: 5  # assumed; for each switch port, one direction
 scaleup_w_per_gb_per_s: 0.1  # assumed
 
-switch_radix: 64  # cluster sheet
 port_gbps: 400  # cluster sheet
-switch_usd: 36000  # cluster sheet
-switch_w: 750  # assumed; without optics
+switch_port_usd: 562.5  # cluster sheet: $36,000 for 64 ports
+switch_port_w: 12  # assumed; without optics
 nic_port_usd: 1500  # assumed
 nic_port_w: 25  # assumed
 optic_usd: 640  # cluster sheet: $2,621,440 for the 4,096 link ends of 1,024 GPUs

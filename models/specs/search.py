@@ -11,10 +11,12 @@ Objective = Literal["time", "energy", "cost"]
 
 class Search(Spec):
     objective: Objective = "time"
+    """What the best plan has least of: step time, energy per step, or cost per token."""
     top: Annotated[Count, Field(le=1000)] = 10
-    # The time-memory front covers plans up to this many times the best step time.
+    """How many of the best plans to report."""
     front_slowdown: Annotated[Positive, Field(ge=1)] = 1.25
-    # How many of the best plans the simulator runs and puts in its own order.
+    """The time-memory front covers plans up to this many times the shortest step time."""
     rerank: CountOrZero = 0
-    # With a budget for all GPUs together, the search also picks the GPU count and their power limit.
+    """How many of the best plans the simulator runs and puts in its own order."""
     power_budget_kw: Positive | None = None
+    """A budget for all GPUs together. The search then also picks the GPU count and power limit."""

@@ -1,0 +1,38 @@
+"""The switches and links of a folded Clos network."""
+
+from dataclasses import dataclass
+from math import ceil, floor
+
+
+@dataclass(frozen=True)
+class FatTree:
+    tiers: int
+    switches: int
+    endpoint_links: int
+    switch_links: int
+
+    @property
+    def switch_ports(self) -> int:
+        """Ports in use."""
+        return self.endpoint_links + 2 * self.switch_links
+
+
+def fat_tree(endpoints: int, radix: int, oversubscription: float = 1.0) -> FatTree:
+    """The shallowest tree that joins the endpoints. Only its leaves are oversubscribed."""
+    if endpoints <= radix:
+        return FatTree(tiers=1, switches=1, endpoint_links=endpoints, switch_links=0)
+    down_ports = min(floor(radix * oversubscription / (oversubscription + 1)), radix - 1)
+    leaves = ceil(endpoints / down_ports)
+    uplinks = leaves * (radix - down_ports)
+
+    # A top switch points all its ports down; those of the middle tiers, half.
+    half = radix // 2
+    middle_tiers = 0
+    while leaves > radix * half**middle_tiers:
+        middle_tiers += 1
+    return FatTree(
+        tiers=middle_tiers + 2,
+        switches=leaves + middle_tiers * ceil(uplinks / half) + ceil(uplinks / radix),
+        endpoint_links=endpoints,
+        switch_links=uplinks * (middle_tiers + 1),
+    )

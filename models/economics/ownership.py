@@ -1,0 +1,28 @@
+"""What an hour of one GPU costs, with its share of the servers, the network and the building."""
+
+from rackcast.models.columns import Array
+from rackcast.models.economics.parts import bill_of_materials
+from rackcast.models.specs.scenario import Scenario
+
+HOURS_PER_YEAR = 365.25 * 24
+
+
+def capital_usd(scenario: Scenario) -> float:
+    return sum(part.usd for part in bill_of_materials(scenario).values())
+
+
+def facility_w_per_gpu(scenario: Scenario, mean_power_w: Array) -> Array:
+    """Power at the meter, where each GPU itself draws `mean_power_w`."""
+    others_w = sum(part.power_w for part in bill_of_materials(scenario).values())
+    return (mean_power_w + others_w / scenario.topology.gpus) * scenario.cost.pue
+
+
+def gpu_hour_usd(scenario: Scenario, mean_power_w: Array = None) -> Array:
+    """Without `mean_power_w`, each GPU is taken to run at its power limit."""
+    cost = scenario.cost
+    if cost.gpu_hour_usd is not None:
+        return cost.gpu_hour_usd
+    yearly_share = 1 / cost.lifetime_years + cost.upkeep_share_per_year
+    owning_usd = capital_usd(scenario) / scenario.topology.gpus * yearly_share / HOURS_PER_YEAR
+    power_w = scenario.hardware.limit_w if mean_power_w is None else mean_power_w
+    return owning_usd + facility_w_per_gpu(scenario, power_w) / 1000 * cost.usd_per_kwh
