@@ -1,0 +1,4 @@
+# NVIDIA's NIM containers, whose optimised profiles run TensorRT-LLM.
+name: nim
+kind: serving
+family: trtllm

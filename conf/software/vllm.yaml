@@ -1,0 +1,4 @@
+# vLLM. Prefill chunks and decodes share an iteration.
+name: vllm
+kind: serving
+family: vllm
