@@ -146,11 +146,11 @@ def _dates(cells: Cells) -> tuple[Floats, Causes]:
     causes[seconds.isna()] = "is not a date and time such as 2024-01-31 18:17:03.979"
     if day_first is None:
         causes[cells.str.match(_DAY_AND_MONTH)] = "could start with the day or the month. Write 2024-01-31"
-    return seconds.to_numpy(float), causes
+    return np.asarray(seconds, np.float64), causes
 
 
 def _flags(cells: Cells) -> tuple[Floats, Causes]:
-    values = cells.str.lower().map(_FLAGS).to_numpy(float)
+    values = np.asarray(cells.str.lower().map(_FLAGS), np.float64)
     causes = _no_causes(cells)
     causes[np.isnan(values)] = "is not true or false"
     return values, causes

@@ -51,8 +51,7 @@ def _why_unknown(probe: Probe) -> str:
         return "is empty. Export or copy it again"
     if probe.head[257:262] == b"ustar":
         return "is a tar archive. Unpack it"
-    kinds = ", ".join(sorted({known.kind for known in all_formats()}))
-    default = f"is in no format that Rackcast reads ({kinds}). If it is a table, check its column names"
+    default = "is in no format that Rackcast reads (see docs/files.md). If it is a table, check its header"
     return next((cause for magic, cause in _OTHER_KINDS.items() if probe.head.startswith(magic)), default)
 
 

@@ -24,6 +24,7 @@ MAX_UNPACKED_BYTES = 8 * GIB
 MAX_PACKING_RATIO = 500
 MAX_NESTING = 100
 HEAD_BYTES = 256 * 1024
+LOG_HEAD_BYTES = 16 * MIB
 
 _CHUNK_BYTES = 16 * MIB
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -54,10 +55,10 @@ def open_bytes(path: Path) -> Iterator[BufferedIOBase]:
         raise InputError(f"{path} can't be read: permission denied.") from None
 
 
-def read_head(path: Path) -> bytes:
+def read_head(path: Path, size_bytes: int = HEAD_BYTES) -> bytes:
     """The first bytes of the unpacked content: enough to tell its format."""
     with open_bytes(path) as stream:
-        return stream.read(HEAD_BYTES)
+        return stream.read(size_bytes)
 
 
 def read_chunks(path: Path) -> Iterator[bytes]:

@@ -1,7 +1,10 @@
 """The tables that `predict` and calibration take, told apart by the columns that describe a row."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import pandas as pd
 
 from rackcast.models.errors import InputError
 from rackcast.traces.cells import CellType
@@ -41,6 +44,14 @@ class Layout:
     def schema(self) -> Schema:
         stored: dict[str, StoredType] = {"integer": "integer", "number": "number", "boolean": "boolean"}
         return Schema(self.kind, {column.name: stored.get(column.type, "text") for column in self.columns})
+
+    def frame(self, rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
+        """A table of this kind from rows that give only some of its columns."""
+        types = {"text": "str", "integer": "Int64", "number": "float64", "boolean": "boolean"}
+        stored = self.schema.columns
+        frame = pd.DataFrame({name: [row.get(name) for row in rows] for name in stored}, dtype=object)
+        frame = frame.astype({name: types[kind] for name, kind in stored.items()})
+        return frame.fillna({name: "" for name, kind in stored.items() if kind == "text"})
 
     def heads(self, text: str) -> bool:
         keys = [replace(column, required=True) for column in self.columns if column.name in self.telltale]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rackcast.traces.files import decode, read_head
+from rackcast.traces.files import LOG_HEAD_BYTES, decode, read_head
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,13 @@ class Probe:
         """The head as text, or nothing for a binary file."""
         text = decode(self.head)
         return "" if "\0" in text[:4096] else text
+
+    @cached_property
+    def log_text(self) -> str:
+        """More of a text file, as a launcher's noise can fill the head of a log. Nothing for JSON."""
+        if not self.text or re.match(r'\s*(\[\s*)?\{\s*"', self.text):
+            return ""
+        return decode(read_head(self.path, LOG_HEAD_BYTES))
 
 
 @dataclass(frozen=True)

@@ -172,7 +172,7 @@ def table_from_rows(
     for column in columns:
         text, (_, unit) = texts.get(column.name, blank), places.get(column.name, (0, ""))
         values[column.name], causes = convert(text, column, style, unit)
-        for row in causes.nonzero()[0]:
+        for row in causes.nonzero()[0].tolist():
             shown = f" {text.iloc[row][:60]!r}" if text.iloc[row] else ""
             problems.setdefault(int(cells.index[row]), f"{column.name}{shown} {causes[row]}")
     headers = {name: names[position] for name, (position, _) in places.items()}

@@ -1,0 +1,86 @@
+"""Detect, read and summarise files or folders.
+
+Formats are told by content. A file that you name must be readable. In a folder, one that isn't is listed
+with its error, and the rest are still read.
+"""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from rackcast.models.errors import InputError
+from rackcast.pipeline.output import plain, print_fields, print_rows, print_warnings, progress
+from rackcast.traces.detection import Ingested, find_inputs, read_input
+
+MAX_COLUMNS = 7  # in the table of several files; --json has them all
+MAX_ERRORS_SHOWN = 10
+
+
+def _entries(item: Ingested) -> Iterator[dict[str, Any]]:
+    identity = {"file": str(item.path), "kind": item.kind}
+    if item.reading is None:
+        yield {**identity, "error": item.error}
+        return
+    for summary in item.reading.summaries:
+        yield plain({**identity, **summary, "warnings": list(item.reading.warnings)})
+
+
+def _summarise(path: Path) -> list[dict[str, Any]]:
+    inputs = list(find_inputs(path))
+    if not inputs:
+        raise InputError(f"{path} holds no files.")
+    entries = [entry for found in progress(inputs, "Reading") for entry in _entries(read_input(found))]
+    if all("error" in entry for entry in entries):
+        raise InputError("\n".join(entry["error"] for entry in entries[:MAX_ERRORS_SHOWN]))
+    return entries
+
+
+def ingest(*paths: Path | str) -> list[dict[str, Any]]:
+    """One summary for each file, with its `file` and `kind`. An Nsight file has one for each device."""
+    return [entry for path in paths for entry in _summarise(Path(path).expanduser())]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, gzipped or not, or a folder")
+
+
+def run(args: Namespace) -> list[dict[str, Any]]:
+    return ingest(*args.paths)
+
+
+def _is_single(value: object) -> bool:
+    return not isinstance(value, dict | list)
+
+
+def _show_one(entry: Mapping[str, Any], console: Console) -> None:
+    details = {key: value for key, value in entry.items() if key != "warnings"}
+    tables = {key: value for key, value in details.items() if value and isinstance(value, list | dict)}
+    tables = {
+        key: value for key, value in tables.items() if isinstance(value, dict) or not _is_single(value[0])
+    }
+    print_fields(console, {key: value for key, value in details.items() if key not in tables})
+    for title, table in tables.items():
+        if isinstance(table, dict):
+            print_fields(console, table, title)
+        else:
+            print_rows(console, table, title)
+
+
+def show(result: list[dict[str, Any]], console: Console) -> None:
+    read = [entry for entry in result if "error" not in entry]
+    for kind in dict.fromkeys(entry["kind"] for entry in read):
+        entries = [entry for entry in read if entry["kind"] == kind]
+        if len(entries) == 1:
+            _show_one(entries[0], console)
+            continue
+        columns = [key for key, value in entries[0].items() if key != "kind" and _is_single(value)]
+        print_rows(
+            console, [{key: entry.get(key) for key in columns[:MAX_COLUMNS]} for entry in entries], kind
+        )
+    print_warnings(console, (f"{entry['file']}: {text}" for entry in read for text in entry["warnings"]))
+    for entry in result:
+        if "error" in entry:
+            console.print(f"not read: {entry['error']}", style="red", soft_wrap=True)

@@ -1,0 +1,189 @@
+"""What Megatron-LM prints while it trains: its arguments, then a line for each logging interval."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from rackcast.models.errors import InputError
+from rackcast.models.units import GIB, MIB, MS
+from rackcast.traces.logs.logged_run import LoggedRun, read_log, reading_of, shape_name, status
+from rackcast.traces.reading import Format, Probe, Reading
+
+_ARGUMENTS_BANNER = "------------------------ arguments ---"
+_ARGUMENT = re.compile(r"[\s:]([a-z][a-z0-9_]+) \.{2,} (.*)")
+_STEP_LABEL = "elapsed time per iteration (ms):"
+_STEP = re.compile(
+    rf"iteration\s+(\d+)/.*?{re.escape(_STEP_LABEL)} (\d{{1,9}}\.\d+) \|(?:.*?global batch size:\s+(\d+) \|)?"
+)
+_MEMORY = re.compile(r"memory \(MB\) \|.*\| max reserved: (\d{1,9}\.\d+)")
+_PADDED_VOCAB = re.compile(r"padded vocab .*\(new size: (\d{1,9})\)")
+_SHARDING_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
+
+
+@dataclass(frozen=True)
+class _Arguments:
+    path: Path
+    values: dict[str, str]
+
+    def text(self, name: str) -> str:
+        value = self.values.get(name, "None")
+        return "" if value == "None" else value
+
+    def flag(self, *names: str) -> bool:
+        return any(self.text(name) == "True" for name in names)
+
+    def count(self, name: str, default: int | None = None) -> int:
+        if re.fullmatch("[0-9]{1,9}", self.text(name)):
+            return int(self.text(name))
+        if default is None or self.text(name):
+            raise InputError(
+                f"{self.path} lacks a number for the argument {name}. Give rank 0's whole output."
+            )
+        return default
+
+
+def _dense_layers(args: _Arguments, layers: int) -> int:
+    pattern = args.text("moe_layer_freq")
+    if pattern.startswith("["):
+        return re.findall(r"\d+", pattern).count("0")
+    return layers - len(range(0, layers, max(args.count("moe_layer_freq", 1), 1)))
+
+
+def _shape(args: _Arguments, text: str) -> dict[str, object]:
+    layers, hidden, heads = map(args.count, ("num_layers", "hidden_size", "num_attention_heads"))
+    kv_heads = args.count("num_query_groups") if args.flag("group_query_attention") else heads
+    padded = _PADDED_VOCAB.search(text)
+    ffn_hidden = args.count("ffn_hidden_size", 4 * hidden)
+    shape: dict[str, object] = {
+        "layers": layers,
+        "hidden": hidden,
+        "ffn_hidden": ffn_hidden,
+        "heads": heads,
+        "kv_heads": kv_heads,
+        "head_dim": args.count("kv_channels", hidden // max(heads, 1)),
+        "vocab": int(padded[1]) if padded else args.count("padded_vocab_size", 0) or args.count("vocab_size"),
+        "gated_mlp": args.flag("swiglu", "quick_geglu"),
+        "tied_embeddings": not args.flag("untie_embeddings_and_output_weights"),
+        "attention": "mha" if kv_heads == heads else "gqa",
+        "dense_layers": layers,
+    }
+    if experts := args.count("num_experts", 0):
+        shape |= {
+            "experts": experts,
+            "top_k": args.count("moe_router_topk", 2),
+            "expert_ffn_hidden": args.count("moe_ffn_hidden_size", ffn_hidden),
+            "shared_expert_ffn_hidden": args.count("moe_shared_expert_intermediate_size", 0),
+            "dense_layers": _dense_layers(args, layers),
+        }
+    if args.flag("multi_latent_attention"):
+        shape |= {
+            "attention": "mla",
+            "q_lora_rank": args.count("q_lora_rank", 0),
+            "kv_lora_rank": args.count("kv_lora_rank"),
+            "qk_rope_dim": args.count("qk_pos_emb_head_dim"),
+            "qk_nope_dim": args.count("qk_head_dim"),
+            "v_head_dim": args.count("v_head_dim"),
+        }
+    return shape
+
+
+def _zero_stage(args: _Arguments) -> int:
+    if args.flag("use_torch_fsdp2"):
+        return 3
+    if args.flag("use_megatron_fsdp", "use_custom_fsdp"):
+        return _SHARDING_STAGES.get(args.text("data_parallel_sharding_strategy"), 3)
+    return int(args.flag("use_distributed_optimizer"))
+
+
+def _precision(args: _Arguments) -> str:
+    if args.text("fp4") or args.text("fp8"):
+        return "fp4" if args.text("fp4") else "fp8"
+    return "bf16" if args.flag("bf16") else "fp16" if args.flag("fp16") else "fp32"
+
+
+def _uses_flash_attention(args: _Arguments) -> bool:
+    """Transformer Engine picks a fused kernel by itself."""
+    engine = args.text("transformer_impl") == "transformer_engine"
+    unfused = args.text("attention_backend").endswith(("unfused", "local"))
+    return args.flag("use_flash_attn") or (engine and not unfused)
+
+
+def _expert_settings(args: _Arguments, tp: int) -> dict[str, object]:
+    dispatcher = "all_to_all"
+    if args.text("moe_token_dispatcher_type") == "flex":
+        dispatcher = "hybrid_ep" if args.text("moe_flex_dispatcher_backend") == "hybridep" else "deepep"
+    routing = "token_drop" if args.text("moe_expert_capacity_factor") else "dropless"
+    return {
+        "ep": args.count("expert_model_parallel_size", 1),
+        "etp": args.count("expert_tensor_parallel_size", tp),
+        "dispatcher": dispatcher,
+        "routing": "balanced" if args.flag("moe_router_force_load_balancing") else routing,
+        "ep_overlap": args.flag("overlap_moe_expert_parallel_comm"),
+    }
+
+
+def _plan(args: _Arguments) -> dict[str, object]:
+    tp = args.count("tensor_model_parallel_size")
+    return {
+        "gpus": args.count("world_size"),
+        "seq_len": args.count("seq_length"),
+        "global_batch": args.count("global_batch_size"),
+        "micro_batch": args.count("micro_batch_size"),
+        "tp": tp,
+        "pp": args.count("pipeline_model_parallel_size"),
+        "vpp": args.count("virtual_pipeline_model_parallel_size", 1),
+        "cp": args.count("context_parallel_size", 1),
+        "zero_stage": _zero_stage(args),
+        "sequence_parallel": args.flag("sequence_parallel"),
+        "recompute": args.text("recompute_granularity") or "none",
+        "flash_attention": _uses_flash_attention(args),
+        "precision": _precision(args),
+        "tp_overlap": args.flag("tp_comm_overlap"),
+        "dp_overlap": args.flag("overlap_grad_reduce", "use_torch_fsdp2"),
+        **(_expert_settings(args, tp) if args.count("num_experts", 0) else {"ep": 1, "etp": tp}),
+    }
+
+
+def _unmodelled(args: _Arguments) -> list[str]:
+    """Settings that change the step time, and that a row of runs has no column for."""
+    settings = {
+        "recomputation of only some layers": args.text("recompute_method") == "block"
+        and args.count("recompute_num_layers", 0) * args.count("pipeline_model_parallel_size")
+        < args.count("num_layers"),
+        "multi-token prediction": args.count("mtp_num_layers", 0) > 0,
+        "offload to the host": args.flag("optimizer_cpu_offload", "cpu_offloading"),
+        "a sliding window": bool(args.text("window_size")),
+        "Mamba layers": bool(args.text("hybrid_override_pattern") or args.text("hybrid_layer_pattern")),
+    }
+    return [name for name, used in settings.items() if used]
+
+
+def _run(path: Path, text: str) -> LoggedRun:
+    dump = text.split("end of arguments", 1)[0]
+    args = _Arguments(path, {name: value.strip() for name, value in _ARGUMENT.findall(dump)})
+    shape, plan, unmodelled = _shape(args, text), _plan(args), _unmodelled(args)
+    # Steps of a batch ramp-up are left out. A step that two ranks print counts once.
+    batches = ("", str(plan["global_batch"]))
+    steps = {step: float(time_ms) * MS for step, time_ms, batch in _STEP.findall(text) if batch in batches}
+    row = {**plan, "model": shape_name("megatron", shape), "framework": "megatron-lm", "status": status(text)}
+    if reserved_mib := [float(value) for value in _MEMORY.findall(text)]:
+        peak_gib = max(reserved_mib) * MIB / GIB
+        row |= {"peak_memory_gib": peak_gib, "memory_kind": "reserved", "memory_rank": "max"}
+    warnings = [f"The run uses {name}, which its row can't describe." for name in unmodelled]
+    return LoggedRun({**row, "strict": not unmodelled}, shape, list(steps.values()), warnings)
+
+
+def read(path: Path) -> Reading:
+    _, *launches = read_log(path).split(_ARGUMENTS_BANNER)
+    if not launches:
+        raise InputError(
+            f"{path} has Megatron-LM's steps but not its arguments. Save all ranks' output in one file."
+        )
+    return reading_of(path, [_run(path, text) for text in launches])
+
+
+def recognise(probe: Probe) -> bool:
+    return _ARGUMENTS_BANNER in probe.log_text or _STEP_LABEL in probe.log_text
+
+
+FORMAT = Format("megatron_log", "The output of a Megatron-LM training job", recognise, read)

@@ -1,0 +1,171 @@
+"""What torchtitan prints while it trains: its set-up, then a line for each logging interval."""
+
+import math
+import re
+from pathlib import Path
+
+from rackcast.models.errors import InputError
+from rackcast.traces.gpu_names import gpu_choice
+from rackcast.traces.logs.logged_run import LoggedRun, read_log, reading_of, shape_name, status
+from rackcast.traces.reading import Format, Probe, Reading
+
+_N = r"([1-9]\d{0,9})"
+_MESH = re.compile(r"Building device mesh with parallelism: (.*)")
+_MESH_BEFORE_0_2 = re.compile(r"Building \d-D device mesh with \[(.*?)\], \[(.*?)\]")
+_BATCH = re.compile(rf"local batch size {_N}, global batch size {_N},.*? sequence length {_N}")
+_BATCH_IN_TOKENS = re.compile(rf"{_N} tokens per DP rank, {_N} tokens per train step,.*? context length {_N}")
+_PIPELINE = re.compile(rf"pipeline schedule (\w+) with {_N} microbatches(?: and {_N} stages)?")
+_MODEL = re.compile(r"Model (\S+) (\S+) size: ")
+_LLAMA_ARGUMENTS = re.compile(r"Building llama[23]? \S+ ?with (\w+\(.*\)|\{[^}]*\})")
+_GPU = re.compile(r"(?:capacity: |GPU capacity: )(.+?)(?: \(\d+\))? with [\d.]+GiB memory")
+_STEP = re.compile(
+    r"(?<!validate )step:\s*(\d{1,9})\s+loss:.*?memory:\s*(\d{1,6}\.\d+)GiB\S*\s+[tw]ps: ([1-9][\d,]{0,15})\s"
+)
+_RECOMPUTE = re.compile(r"Applied (full|selective)(?:ac)? activation checkpointing", re.IGNORECASE)
+_SCHEDULES = {"gpipe": "gpipe", "1f1b": "1f1b", "interleaved1f1b": "interleaved"}
+_MODEL_NAMES = {"deepseek_v3_671b": "deepseek_v3"}
+
+
+def _degrees(text: str) -> dict[str, int]:
+    found = dict.fromkeys(("pp", "dp_replicate", "dp_shard", "cp", "tp", "ep"), 1)
+    pairs: list[tuple[str, str]] = []
+    if match := _MESH.search(text):
+        pairs = re.findall(rf"(\w+)={_N}", match[1])
+    elif match := _MESH_BEFORE_0_2.search(text):
+        pairs = list(zip(re.findall(r"\w+", match[1]), re.findall(_N, match[2]), strict=False))
+    found |= {"dp_shard" if name == "dp" else name: int(degree) for name, degree in pairs}
+    if "dp_shard_in_ep" in found:  # expert parallelism once borrowed its ranks from the other axes
+        found["dp_shard"] = found["dp_shard_in_ep"] * found.get("dp_shard_mod_ep", 1)
+        found["ep"] = found["dp_shard_in_ep"] * found["cp"]
+    return found
+
+
+def _batch(path: Path, text: str) -> tuple[int, int, int]:
+    """Sequences on a data-parallel rank in one pass, sequences in a step, and their length."""
+    if match := _BATCH.search(text):
+        return int(match[1]), int(match[2]), int(match[3])
+    if match := _BATCH_IN_TOKENS.search(text):
+        rank_tokens, step_tokens, seq_len = map(int, match.groups())
+        if rank_tokens % seq_len or step_tokens % seq_len:
+            raise InputError(f"{path} has a batch that is no whole number of sequences of {seq_len} tokens.")
+        return rank_tokens // seq_len, step_tokens // seq_len, seq_len
+    raise InputError(f"{path} lacks the line that gives the batch size. Give the log from its start.")
+
+
+def _llama_shape(text: str) -> dict[str, object] | None:
+    match = _LLAMA_ARGUMENTS.search(text)
+    pairs = re.findall(r'(\w+)(?:=|": )(\d{1,9}(?:\.\d+)?)', match[1]) if match else []
+    given = {name: float(value) for name, value in pairs}
+    if not all(
+        given.get(name, 0) >= 1 for name in ("dim", "n_layers", "n_heads", "vocab_size", "multiple_of")
+    ):
+        return None
+    hidden, heads, multiple = (int(given[name]) for name in ("dim", "n_heads", "multiple_of"))
+    unrounded_ffn = int(int(8 * hidden / 3) * given.get("ffn_dim_multiplier", 1))
+    return {
+        "layers": int(given["n_layers"]),
+        "hidden": hidden,
+        "ffn_hidden": multiple * math.ceil(unrounded_ffn / multiple),
+        "heads": heads,
+        "kv_heads": int(given.get("n_kv_heads", heads)),
+        "head_dim": hidden // heads,
+        "vocab": int(given["vocab_size"]),
+        "gated_mlp": True,
+        "tied_embeddings": False,
+    }
+
+
+def _model_name(path: Path, text: str, shape: dict[str, object] | None) -> str:
+    match = _MODEL.search(text)
+    if match is None:
+        raise InputError(f"{path} lacks the line that names the model. Give the log from its start.")
+    name = re.sub(r"\W", "_", f"{match[1]}_{match[2]}".lower())
+    return shape_name(name, shape) if shape else _MODEL_NAMES.get(name, name)
+
+
+def _plan(text: str, degrees: dict[str, int], local_batch: int) -> dict[str, object]:
+    pipeline, recompute = _PIPELINE.search(text), _RECOMPUTE.search(text)
+    fp8 = re.search("Float8 training active|Swapped to Float8Linear|MXFP8Linear", text)
+    return {
+        **{name: degrees[name] for name in ("tp", "pp", "cp", "ep")},
+        "etp": degrees.get("etp", 1) if degrees["ep"] > 1 else degrees["tp"],
+        "micro_batch": local_batch // int(pipeline[2]) if pipeline else local_batch,
+        "vpp": int(pipeline[3]) // degrees["pp"] if pipeline and pipeline[3] else 1,
+        "schedule": _SCHEDULES.get(pipeline[1].lower(), "zero_bubble") if pipeline else "",
+        "zero_stage": 3 if degrees["dp_shard"] * degrees["cp"] > 1 else 0,
+        "sequence_parallel": degrees["tp"] > 1,
+        "recompute": recompute[1].lower() if recompute else "none",
+        "precision": "fp4" if "NVFP4Linear" in text else "fp8" if fp8 else "bf16",
+        "compiled": bool(re.search("Compiling (each TransformerBlock|model)", text)),
+        "flash_attention": True,
+        "tp_overlap": bool(re.search("Async T(P is enabled|ensor Parallelism)", text)),
+        "dp_overlap": True,
+    }
+
+
+def _unmodelled(text: str, degrees: dict[str, int]) -> list[str]:
+    """Settings that change the step time, and that a row of runs has no column for."""
+    pipeline = _PIPELINE.search(text)
+    schedule = pipeline[1].lower() if pipeline else "1f1b"
+    settings = {
+        "sharding within replicas (HSDP)": degrees["dp_replicate"] > 1 and degrees["dp_shard"] > 1,
+        "offload to the host": "Applied CPU Offloading" in text,
+        "a memory budget for recomputation": "budget option" in text,
+        f"the schedule {schedule}": schedule not in _SCHEDULES and "zerobubble" not in schedule,
+    }
+    return [name for name, used in settings.items() if used]
+
+
+def _run(path: Path, text: str) -> LoggedRun:
+    degrees, shape, gpu = _degrees(text), _llama_shape(text), _GPU.search(text)
+    local_batch, global_batch, seq_len = _batch(path, text)
+    gpus = math.prod(degrees[name] for name in ("pp", "dp_replicate", "dp_shard", "cp", "tp"))
+    logged = _STEP.findall(text)
+    # Every rank prints each step; `tps` is the job's tokens per second over its GPUs.
+    steps = {step: global_batch * seq_len / (int(rate.replace(",", "")) * gpus) for step, _, rate in logged}
+    unmodelled = _unmodelled(text, degrees)
+    row = {
+        **_plan(text, degrees, local_batch),
+        "model": _model_name(path, text, shape),
+        "gpu": gpu_choice(gpu[1]) if gpu else "",
+        "gpus": gpus,
+        "seq_len": seq_len,
+        "global_batch": global_batch,
+        "framework": "torchtitan",
+        "status": status(text),
+        "strict": not unmodelled,
+    }
+    if logged:
+        peak_gib = max(float(memory_gib) for _, memory_gib, _ in logged)
+        row |= {"peak_memory_gib": peak_gib, "memory_kind": "reserved", "memory_rank": "max"}
+    warnings = [f"The run uses {name}, which its row can't describe." for name in unmodelled]
+    return LoggedRun(row, shape, list(steps.values()), warnings)
+
+
+def _launches(text: str) -> list[str]:
+    """A mesh built after steps were logged starts a new job. Before that, it is another rank's line."""
+    launches: list[list[str]] = [[]]
+    stepped = False
+    for line in text.split("\n"):
+        if stepped and ("Starting job" in line or "device mesh with" in line):
+            launches.append([])
+            stepped = False
+        stepped = stepped or bool(_STEP.search(line))
+        launches[-1].append(line)
+    return ["\n".join(lines) for lines in launches]
+
+
+def read(path: Path) -> Reading:
+    first, *later = _launches(read_log(path))
+    if not (_MESH.search(first) or _MESH_BEFORE_0_2.search(first)):
+        raise InputError(f"{path} lacks the line 'Building device mesh'. Give the log from its start.")
+    started = [text for text in later if _BATCH.search(text) or _BATCH_IN_TOKENS.search(text)]
+    return reading_of(path, [_run(path, text) for text in (first, *started)])
+
+
+def recognise(probe: Probe) -> bool:
+    text = probe.log_text
+    return " device mesh with " in text or ("mfu: " in text and "tps: " in text)
+
+
+FORMAT = Format("torchtitan_log", "The output of a torchtitan training job", recognise, read)
