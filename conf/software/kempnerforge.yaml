@@ -5,9 +5,9 @@ compiled: true
 dispatcher: all_to_all
 family: pytorch_family
 attention_kernel: flash2
-selective_recompute: per_operator
+selective_recompute: alternate_gemms
 recompute_stops_early: true
-overlaps_pipeline_sends: true
+regathers_inputs: false
 gradient_bytes: 2
 optimizer_bytes: 4
 splits_loss: false

@@ -2,12 +2,13 @@
 name: llm_foundry
 flash_attention: true
 compiled: false
+fused_kernels: true
 dispatcher: all_to_all
 aliases: [llm-foundry-fsdp, composer]
 family: pytorch_family
 attention_kernel: flash2
-selective_recompute: per_operator
+selective_recompute: alternate_gemms
 recompute_stops_early: true
-overlaps_pipeline_sends: true
+regathers_inputs: false
 gradient_bytes: 2
 reduction_bytes: 2

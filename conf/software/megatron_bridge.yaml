@@ -1,7 +1,8 @@
 # Megatron-Bridge's performance recipes, which keep and reduce gradients in bf16.
 name: megatron_bridge
 flash_attention: true
-compiled: true
+compiled: false
+fused_kernels: true
 dispatcher: all_to_all
 family: megatron_family
 gradient_bytes: 2

@@ -1,7 +1,8 @@
 # DeepSpeed's fork of the 2021 Megatron-LM.
 name: megatron_deepspeed
 flash_attention: true
-compiled: true
+compiled: false
+fused_kernels: true
 dispatcher: all_to_all
 aliases: [deepspeed]
 attention_kernel: flash2

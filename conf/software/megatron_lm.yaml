@@ -1,6 +1,7 @@
 # Megatron-LM's own training scripts.
 name: megatron_lm
 flash_attention: true
-compiled: true
+compiled: false
+fused_kernels: true
 dispatcher: all_to_all
 family: megatron_family

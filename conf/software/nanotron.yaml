@@ -2,6 +2,7 @@
 name: nanotron
 flash_attention: true
 compiled: false
+fused_kernels: true
 dispatcher: all_to_all
 attention_kernel: flash2
 fused_loss: false

@@ -1,7 +1,8 @@
 # NeMo's performance recipes, which keep and reduce gradients in bf16.
 name: nemo
 flash_attention: true
-compiled: true
+compiled: false
+fused_kernels: true
 dispatcher: all_to_all
 aliases: [nemo-megatron]
 family: megatron_family

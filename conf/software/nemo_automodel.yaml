@@ -1,11 +1,12 @@
 # FSDP2 with Transformer Engine kernels and DeepEP.
 name: nemo_automodel
 flash_attention: true
-compiled: true
+compiled: false
+fused_kernels: true
 dispatcher: deepep
 family: pytorch_family
 attention_kernel: tuned
-selective_recompute: per_operator
+selective_recompute: alternate_gemms
 recompute_stops_early: true
-overlaps_pipeline_sends: true
+regathers_inputs: false
 gradient_bytes: 2

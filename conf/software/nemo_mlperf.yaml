@@ -1,7 +1,8 @@
 # NeMo as tuned for MLPerf submissions.
 name: nemo_mlperf
 flash_attention: true
-compiled: true
+compiled: false
+fused_kernels: true
 dispatcher: all_to_all
 family: megatron_family
 gradient_bytes: 2

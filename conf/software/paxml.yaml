@@ -5,8 +5,7 @@ compiled: true
 dispatcher: all_to_all
 aliases: [pax]
 family: xla_family
-selective_recompute: per_operator
+selective_recompute: elementwise
 recompute_stops_early: true
-overlaps_pipeline_sends: true
 gradient_bytes: 2
 reduction_bytes: 2

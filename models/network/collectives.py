@@ -201,6 +201,14 @@ ALGORITHMS: dict[str, tuple[Callable[[_Transfer], Route], ...]] = {
 }
 
 
+def ring_route(collective: str, size_bytes: Array, group: Group, fabric: Fabric) -> Route:
+    return _ring(_Transfer(collective, size_bytes, group, fabric))
+
+
+def direct_route(collective: str, size_bytes: Array, group: Group, fabric: Fabric) -> Route:
+    return _direct(_Transfer(collective, size_bytes, group, fabric))
+
+
 def routes(collective: str, size_bytes: Array, group: Group, fabric: Fabric) -> list[Route]:
     """Every algorithm's route. The first is always usable."""
     if collective not in ALGORITHMS:

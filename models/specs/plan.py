@@ -65,7 +65,10 @@ class Plan(Spec):
         description="What lives in second-tier memory: `none` (default), `weights`, `activations`, "
         "`optimizer`, two of them joined by `+` in that order, or `all`.",
     )
-    bucket_mib: Choices[Positive] = Field((), description="Size of a gradient bucket. Default 256.")
+    bucket_mib: Choices[Positive] = Field(
+        (),
+        description="Size of a gradient bucket. Default: Megatron's, which grows with dp; a layer in FSDP.",
+    )
     layers_per_stage: Choices[CountOrZero] = Field(
         (), description="Layers on each pipeline rank, as a list. Default: as even as possible."
     )

@@ -16,12 +16,15 @@ class Software(Spec):
     attention_kernel: Literal["tuned", "flash2"] = Field(
         "tuned", description="`tuned` is cuDNN or FlashAttention-3; `flash2` doesn't use Hopper's features."
     )
-    compiled: bool = Field(True, description="Elementwise work is fused, by a compiler or by hand.")
+    compiled: bool = Field(True, description="A compiler fuses the elementwise work.")
+    fused_kernels: bool = Field(False, description="Hand-written kernels fuse it, compiled or not.")
     dispatcher: Literal["all_to_all", "deepep", "hybrid_ep"] = Field(
         "all_to_all", description="MoE dispatch. The last two cross to each remote domain once for a token."
     )
-    selective_recompute: Literal["attention_core", "per_operator"] = Field(
-        "attention_core", description="What `plan.recompute=selective` repeats."
+    selective_recompute: Literal["attention_core", "elementwise", "alternate_gemms"] = Field(
+        "attention_core",
+        description="What `plan.recompute=selective` repeats. `alternate_gemms` includes the elementwise "
+        "work; `attention_core` means `elementwise` for an MoE model with FlashAttention.",
     )
     recompute_stops_early: bool = Field(
         False, description="Recomputation skips a layer's last GEMM, whose output backward doesn't need."
@@ -32,12 +35,18 @@ class Software(Spec):
         False, description="Each of Q, K, V, gate and up gathers its own input under TP."
     )
     balances_head: bool = Field(False, description="The last stage gives up layers for the output head.")
-    overlaps_pipeline_sends: bool = Field(False, description="Sends never block, even with vpp=1.")
+    regathers_inputs: bool = Field(
+        True, description="Under TP, backward gathers GEMM inputs again, and overlaps that with its GEMMs."
+    )
+    splits_pipeline_sends: bool = Field(True, description="Each TP rank sends only its share to a stage.")
     reshards_in_pipeline: bool = Field(
         False, description="With ZeRO-3 and a pipeline, weights are gathered again for each microbatch."
     )
     reduces_every_microbatch: bool = Field(
         True, description="With ZeRO-2 or 3, gradients are reduced after each microbatch, not the last only."
+    )
+    mixes_batches: bool = Field(
+        True, description="Serving: prefill chunks and decodes share an iteration. Else prefills go first."
     )
     gradient_bytes: Positive = Field(4, description="Gradient storage for a parameter.")
     reduction_bytes: Positive = Field(4, description="A gradient element on the wire.")

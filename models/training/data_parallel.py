@@ -1,0 +1,156 @@
+"""Keeping the copies of a model in step: ZeRO's gathers and reductions, and the optimizer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rackcast.models import kernels
+from rackcast.models.columns import Array
+from rackcast.models.kernels import HALF_BYTES, KernelCost
+from rackcast.models.network.placement import Group
+from rackcast.models.training import parameters
+from rackcast.models.training.exchanges import contention
+from rackcast.models.training.parameters import Held
+from rackcast.models.training.pipeline import Work, neighbours
+from rackcast.models.training.plans import AUTO_BUCKET
+from rackcast.models.training.runs import Runs
+from rackcast.models.training.stages import critical_stages
+from rackcast.models.transfers import transfer_time_s
+from rackcast.models.units import MIB
+
+# Megatron's default bucket, in parameters: the larger of these, the second for each rank.
+BUCKET_PARAMETERS, BUCKET_PARAMETERS_PER_RANK = 40e6, 1e6
+# The gradient is read for its norm and for the update, then zeroed.
+GRADIENT_PASSES = 3
+SYNC_KEYS = ("tp", "pp", "cp", "ep", "etp", "zero_stage", "dp_overlap")
+
+
+@dataclass(frozen=True)
+class Sync:
+    """One sweep over one group's weights, in `calls` equal buckets."""
+
+    axis: str  # dp or expert_dp
+    group: Group
+    calls: Array
+    gather_bytes: Array  # in one call
+    reduce_bytes: Array
+    gather_s: Array  # all calls of an all-gather of weights
+    reduce_s: Array  # all calls of an all-reduce (ZeRO-0) or a reduce-scatter of gradients
+
+
+def sync(runs: Runs, axis: str, held: Array, layers: Array) -> Sync:
+    plan, links, group = runs.plan, runs.links, runs.group(axis)
+    reduction_bytes = runs.software.reduction_bytes
+    bucketed = np.ceil(held / np.maximum(BUCKET_PARAMETERS, BUCKET_PARAMETERS_PER_RANK * group.ranks))
+    usual = np.where(plan.zero_stage >= 2, layers, np.where(plan.dp_overlap, bucketed, 1))
+    given = np.ceil(held * reduction_bytes / np.maximum(plan.bucket_mib * MIB, 1))
+    calls = np.maximum(np.where(plan.bucket_mib == AUTO_BUCKET, usual, given), 1)
+    gather_bytes, reduce_bytes = held * HALF_BYTES / calls, held * reduction_bytes / calls
+    reduce_s = transfer_time_s(links, "reduce_scatter", reduce_bytes, group)
+    if np.any(plan.zero_stage == 0):
+        reduce_s = np.where(
+            plan.zero_stage == 0, transfer_time_s(links, "all_reduce", reduce_bytes, group), reduce_s
+        )
+    gather_s = (plan.zero_stage > 0) * transfer_time_s(links, "all_gather", gather_bytes, group)
+    made = calls * (held > 0)
+    return Sync(axis, group, calls, gather_bytes, reduce_bytes, made * gather_s, made * reduce_s)
+
+
+def gathers_every_microbatch(runs: Runs) -> Array:
+    """FSDP gathers in both passes, but a pipeline usually keeps its stage's weights through the step."""
+    return (runs.plan.zero_stage == 3) & ((runs.plan.pp == 1) | runs.software.reshards_in_pipeline)
+
+
+def reduces_every_microbatch(runs: Runs) -> Array:
+    plan, software = runs.plan, runs.software
+    keeps_stage = (plan.zero_stage == 3) & ~gathers_every_microbatch(runs)
+    return (plan.zero_stage >= 2) & software.reduces_every_microbatch & ~keeps_stage
+
+
+def optimizer_parameters(runs: Runs, held: Held) -> Array:
+    return np.where(runs.plan.zero_stage > 0, held.shard(runs), held.total)
+
+
+def optimizer_kernels(runs: Runs, held: Held) -> KernelCost:
+    software = runs.software
+    bytes_each = 2 * software.optimizer_bytes + GRADIENT_PASSES * software.gradient_bytes + HALF_BYTES
+    return kernels.elementwise(runs.device, optimizer_parameters(runs, held) * bytes_each)
+
+
+def tied_embedding_time_s(runs: Runs) -> Array:
+    """The first and the last stage add up their gradients of a shared embedding."""
+    if not np.any(runs.model.tied_embeddings):
+        return 0.0
+    size_bytes = runs.model.embedding_parameters / runs.plan.tp * runs.software.reduction_bytes
+    return runs.model.tied_embeddings * transfer_time_s(
+        runs.links, "all_reduce", size_bytes, neighbours(runs)
+    )
+
+
+@dataclass(frozen=True)
+class Replication:
+    """The costs of the stage with the most weights, which don't depend on the microbatch."""
+
+    held: Held
+    gather_s: Array  # one sweep
+    reduce_s: Array
+    calls: Array
+    contention: Array
+    tied_embedding_s: Array
+    optimizer: KernelCost
+
+
+def _replication(runs: Runs) -> Replication:
+    stages = critical_stages(runs)
+    on_stages = parameters.on_stages(runs, stages)
+    at = np.argmax(on_stages.total, axis=0)[None]
+    replicated, expert, layers = (
+        np.take_along_axis(values, at, axis=0)[0]
+        for values in (on_stages.replicated, on_stages.expert, stages.layers)
+    )
+    held, syncs = Held(replicated, expert), [sync(runs, "dp", replicated, layers)]
+    if np.any(expert):
+        syncs.append(sync(runs, "expert_dp", expert, layers))
+    return Replication(
+        held,
+        sum(one.gather_s for one in syncs),
+        sum(one.reduce_s for one in syncs),
+        syncs[0].calls + sum(one.calls * (expert > 0) for one in syncs[1:]),
+        contention(syncs[0].group),
+        tied_embedding_time_s(runs),
+        optimizer_kernels(runs, held),
+    )
+
+
+def replication(runs: Runs) -> Replication:
+    if np.ptp(runs.plan.bucket_mib) > 0:
+        return _replication(runs)
+    return runs.per_distinct(SYNC_KEYS, _replication)
+
+
+def sweeps(runs: Runs) -> tuple[Array, Array, Array]:
+    """How often a step gathers weights going forward, gathers them going back, and reduces gradients."""
+    microbatches, regathers = runs.microbatches, gathers_every_microbatch(runs)
+    reductions = np.where(reduces_every_microbatch(runs), microbatches, 1)
+    return np.where(regathers, microbatches, 1), regathers * microbatches, reductions
+
+
+def exposed_time_s(runs: Runs, costs: Replication, stage: Work) -> Array:
+    """DP traffic that compute doesn't hide, and what the hidden part takes from compute."""
+    plan = runs.plan
+    forward_gathers, backward_gathers, reductions = sweeps(runs)
+    # A bucket is ready only after the last microbatch has passed it. With virtual stages, the later
+    # chunks are done a whole round of microbatches before the first.
+    window = np.minimum(plan.pp, runs.microbatches) * (1 - 1 / plan.vpp) + 1 / plan.vpp
+    forward_cover_s = stage.forward_s * np.maximum(forward_gathers, window)
+    backward_cover_s = (stage.time_s - stage.forward_s) * np.maximum(
+        np.maximum(backward_gathers, reductions), window
+    )
+    # The first gather and the last reduction have nothing to hide behind.
+    share = plan.dp_overlap * runs.profile.dp_hidden_share * (1 - 1 / costs.calls)
+    forward_s = forward_gathers * costs.gather_s
+    backward_s = backward_gathers * costs.gather_s + reductions * costs.reduce_s
+    hidden_s = np.minimum(share * forward_s, forward_cover_s) + np.minimum(
+        share * backward_s, backward_cover_s
+    )
+    return forward_s + backward_s - hidden_s * (1 - costs.contention) + costs.tied_embedding_s

@@ -1,0 +1,141 @@
+"""All microbatches through all stages: the slowest stage's work, the sends, and the bubble."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rackcast.models.columns import Array
+from rackcast.models.kernels import HALF_BYTES, KernelCost
+from rackcast.models.network.placement import Group, place_pair
+from rackcast.models.training.exchanges import contention
+from rackcast.models.training.layers import LAYER_KEYS, PARTS, Layer, layer_costs
+from rackcast.models.training.plans import GPIPE, INTERLEAVED, ZERO_BUBBLE
+from rackcast.models.training.runs import Runs
+from rackcast.models.training.stages import Stages, critical_stages
+from rackcast.models.transfers import transfer_time_s
+
+PIPELINE_KEYS = (*LAYER_KEYS, "pp", "vpp", "schedule")
+
+
+@dataclass(frozen=True)
+class Work:
+    """One microbatch, forward and backward, in a layer or a stage."""
+
+    parts_s: Array  # a row for each name in PARTS
+    forward_s: Array
+    time_s: Array
+    weight_gradient_s: Array
+    kernels: KernelCost
+    transfer_s: Array  # how long links are busy, hidden or not
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def times(self, count: Array) -> "Work":
+        return Work(*(value * count for value in vars(self).values()))
+
+
+def _work(layer: Layer) -> Work:
+    forward, backward = layer.forward, layer.backward
+    parts_s = np.stack(
+        np.broadcast_arrays(*(forward.parts_s.get(name, 0) + backward.parts_s[name] for name in PARTS))
+    )
+    kernels = sum((*forward.kernels.values(), *backward.kernels.values()), KernelCost())
+    transfer_s = sum(x.time_s * (x.forward_calls + x.backward_calls) for x in layer.exchanges)
+    return Work(parts_s, forward.time_s, parts_s.sum(axis=0), layer.weight_gradient_s, kernels, transfer_s)
+
+
+def layer_counts(stages: Stages) -> dict[str, Array]:
+    """How many of each kind of layer the stages hold."""
+    return {
+        "embedding": stages.is_first,
+        "dense": stages.dense_layers,
+        "moe": stages.moe_layers,
+        "head": stages.is_last,
+    }
+
+
+def neighbours(runs: Runs) -> Group:
+    return place_pair(runs.links.fabric, runs.plan.pp, runs.gpus // runs.plan.pp)
+
+
+def send_bytes(runs: Runs) -> Array:
+    """What one GPU sends to the next stage for one microbatch."""
+    is_split = runs.plan.sequence_parallel | runs.software.splits_pipeline_sends
+    return runs.tokens * runs.model.hidden * HALF_BYTES / np.where(is_split, runs.plan.tp, 1)
+
+
+def send_time_s(runs: Runs) -> Array:
+    """One send, with the gather that rebuilds a split message where the next stage needs all of it."""
+    size_bytes = send_bytes(runs)
+    time_s = transfer_time_s(runs.links, "send_recv", size_bytes, neighbours(runs))
+    is_rebuilt = ~runs.plan.sequence_parallel & runs.software.splits_pipeline_sends & (runs.plan.pp > 1)
+    if np.any(is_rebuilt):
+        time_s = time_s + is_rebuilt * transfer_time_s(
+            runs.links, "all_gather", size_bytes * runs.plan.tp, runs.group("tp")
+        )
+    return time_s
+
+
+def _exposed_sends_s(runs: Runs, send_s: Array, stage_s: Array) -> Array:
+    plan = runs.plan
+    # 1F1B has no slack: a round trip lies on the path between a forward pass and its backward pass.
+    blocking_s = 2 * send_s * (1 - 1 / plan.pp)
+    total_s = 2 * send_s * plan.vpp
+    hidden_s = np.minimum(total_s, stage_s)
+    overlapped_s = total_s - hidden_s * (1 - contention(neighbours(runs)))
+    has_slack = (plan.schedule == INTERLEAVED) | (plan.schedule == GPIPE)
+    steady_s = (runs.microbatches - 1) * np.where(has_slack, overlapped_s, blocking_s)
+    return steady_s + 2 * (plan.pp - 1) * send_s
+
+
+def _bubble_s(runs: Runs, slowest: Work, whole: Work) -> Array:
+    """How long the slowest stage idles while the pipeline fills and drains."""
+    plan, microbatches = runs.plan, runs.microbatches
+    others_s = whole.time_s - slowest.time_s
+    deferred_s = (plan.schedule == ZERO_BUBBLE) * (whole.weight_gradient_s - slowest.weight_gradient_s)
+    # Zero-bubble takes the weight gradients off the path, and then fills the wait with them.
+    bubble_s = (others_s - 2 * deferred_s) / plan.vpp
+    # With few microbatches, the first one's trip through every stage is the longer path.
+    trip_s = (
+        others_s
+        - deferred_s
+        - (microbatches - 1)
+        * (slowest.time_s * (1 - 1 / plan.vpp) + (plan.schedule == ZERO_BUBBLE) * slowest.weight_gradient_s)
+    )
+    return np.maximum(np.maximum(bubble_s, trip_s), 0)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    slowest: Work  # one microbatch on the slowest stage
+    mean: Work  # and on the average stage
+    sends_s: Array
+    bubble_s: Array
+    time_s: Array
+
+
+def _pipeline(runs: Runs) -> Pipeline:
+    work = runs.per_distinct(
+        LAYER_KEYS, lambda few: {kind: _work(layer) for kind, layer in layer_costs(few).items()}
+    )
+    model, counts = runs.model, layer_counts(critical_stages(runs))
+
+    def total(count: dict[str, Array]) -> Work:
+        first, *rest = (work[kind].times(count[kind]) for kind in work)
+        return sum(rest, first)
+
+    at = np.argmax(sum(counts[kind] * work[kind].time_s for kind in work), axis=0)[None]
+    slowest = total({kind: np.take_along_axis(count, at, axis=0)[0] for kind, count in counts.items()})
+    whole = total(
+        {"embedding": 1, "dense": model.layers - model.moe_layers, "moe": model.moe_layers, "head": 1}
+    )
+    sends_s = _exposed_sends_s(runs, send_time_s(runs), slowest.time_s)
+    bubble_s = _bubble_s(runs, slowest, whole)
+    time_s = runs.microbatches * slowest.time_s + sends_s + bubble_s
+    return Pipeline(slowest, whole.times(1 / runs.plan.pp), sends_s, bubble_s, time_s)
+
+
+def pipeline(runs: Runs) -> Pipeline:
+    """Its `time_s` is a lower bound on the step, and reads only the plan keys in PIPELINE_KEYS."""
+    return runs.per_distinct(PIPELINE_KEYS, _pipeline)

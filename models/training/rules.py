@@ -1,0 +1,169 @@
+"""Which plans are possible, and for one that isn't, the nearest values that are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from math import isqrt
+
+import numpy as np
+
+from rackcast.models.columns import Array
+from rackcast.models.errors import InputError
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.training.plans import INTERLEAVED, Plans, chosen_values
+from rackcast.models.training.runs import Runs
+
+# Megatron can count the embedding and the loss as a layer each, to fill a pipeline.
+END_SLOTS = 2
+
+
+@dataclass(frozen=True)
+class Rule:
+    holds: Array
+    keys: tuple[str, ...]  # the plan keys that could mend it
+    problem: str  # a template over the plan's, the model's and the workload's values
+
+
+def _divides(part: Array, whole: Array) -> Array:
+    return whole % np.maximum(part, 1) == 0
+
+
+def _rules(runs: Runs) -> Iterator[Rule]:
+    plan, model, workload = runs.plan, runs.model, runs.workload
+    is_dense = model.moe_layers == 0
+    # Floats, as a product of absurd degrees would wrap around in 64-bit integers.
+    copy_gpus = 1.0 * plan.tp * plan.pp * plan.cp
+    yield Rule(
+        (copy_gpus <= runs.gpus) & _divides(plan.tp * plan.pp * plan.cp, runs.gpus),
+        ("tp", "pp", "cp"),
+        "tp x pp x cp = {tp} x {pp} x {cp} doesn't divide topology.gpus={gpus}",
+    )
+    yield Rule(
+        _divides(plan.tp, model.heads), ("tp",), "plan.tp={tp} doesn't divide the {heads} attention heads"
+    )
+    yield Rule(
+        _divides(plan.tp, model.kv_heads) | _divides(model.kv_heads, plan.tp),
+        ("tp",),
+        "plan.tp={tp} can neither split nor replicate the {kv_heads} key/value heads evenly",
+    )
+    yield Rule(
+        _divides(plan.cp, workload.seq_len), ("cp",), "plan.cp={cp} doesn't divide workload.seq_len={seq_len}"
+    )
+    yield Rule(
+        (plan.pp * plan.vpp <= model.layers + END_SLOTS * (plan.vpp > 1)),
+        ("pp", "vpp"),
+        "pp x vpp = {pp} x {vpp} stages are more than {layers} layers can fill",
+    )
+    yield Rule((plan.pp > 1) | (plan.vpp == 1), ("vpp",), "plan.vpp={vpp} needs a pipeline, but plan.pp=1")
+    yield Rule(
+        (plan.schedule == INTERLEAVED) == (plan.vpp > 1),
+        ("vpp",),
+        "plan.schedule={schedule} can't run with plan.vpp={vpp}: `interleaved`, and only it, has vpp above 1",
+    )
+    yield Rule(~is_dense | (plan.ep == 1), ("ep",), "plan.ep={ep} needs experts, and this model is dense")
+    yield Rule(~is_dense | (plan.etp == plan.tp), ("etp",), "plan.etp={etp} must equal tp in a dense model")
+    yield Rule(
+        is_dense | _divides(plan.ep, model.experts),
+        ("ep",),
+        "plan.ep={ep} doesn't divide the {experts} experts",
+    )
+    yield Rule(
+        is_dense | _divides(plan.etp, model.expert_ffn_hidden),
+        ("etp",),
+        "plan.etp={etp} doesn't divide an expert's width of {expert_ffn_hidden}",
+    )
+    yield Rule(
+        _divides(plan.etp * plan.ep * plan.pp, runs.gpus),
+        ("ep", "etp"),
+        "etp x ep x pp = {etp} x {ep} x {pp} doesn't divide topology.gpus={gpus}",
+    )
+    yield Rule(
+        _divides(runs.gpus // np.maximum(copy_gpus, 1) * plan.micro_batch, workload.global_batch),
+        ("micro_batch", "global_batch"),
+        "dp x micro_batch = {dp} x {micro_batch} doesn't divide workload.global_batch={global_batch}",
+    )
+
+
+def valid(runs: Runs) -> Array:
+    """Which rows are possible plans. Fitting in memory is another question."""
+    return reduce(np.logical_and, (rule.holds for rule in _rules(runs)))
+
+
+def divisors(number: int) -> list[int]:
+    small = [factor for factor in range(1, isqrt(number) + 1) if number % factor == 0]
+    return sorted({*small, *(number // factor for factor in small)})
+
+
+def _nearest(values: list[int], to: int) -> list[int]:
+    return [value for value in values if value < to][-1:] + [value for value in values if value > to][:1]
+
+
+def _mending_values(scenario: Scenario, key: str, broken: int) -> list[int]:
+    """The nearest values of one plan key that make the whole plan valid, or else mend the broken rule."""
+    current = chosen_values(scenario)[key]
+    pool = {"vpp": list(range(1, 65)), "micro_batch": divisors(scenario.training.global_batch)}
+    candidates = pool.get(key) or divisors(scenario.topology.gpus)
+    # Whole scenarios, as other keys' defaults follow this one.
+    trials = Plans.of(*(scenario.changed(plan=scenario.plan.changed(**{key: value})) for value in candidates))
+    runs = Runs.of(scenario, plans=trials)
+    holds = [np.broadcast_to(rule.holds, len(trials)) for rule in _rules(runs)]
+    works = valid(runs) if np.any(valid(runs)) else np.all(holds[: broken + 1], axis=0)
+    return _nearest([value for value, ok in zip(candidates, works, strict=True) if ok], current)
+
+
+def _fixes(scenario: Scenario, rule: Rule, broken: int, dp: int) -> Iterator[str]:
+    values = chosen_values(scenario)
+    for key in rule.keys:
+        if key == "global_batch":
+            unit, batch = dp * values["micro_batch"], scenario.training.global_batch
+            nearest, name = (
+                _nearest(
+                    [size for size in (batch // unit * unit, (batch // unit + 1) * unit) if size], batch
+                ),
+                "workload",
+            )
+        else:
+            nearest, name = _mending_values(scenario, key, broken), "plan"
+        if nearest:
+            yield f"{name}.{key}={' or '.join(map(str, nearest))}"
+    if broken == 0:
+        unit, gpus = values["tp"] * values["pp"] * values["cp"], scenario.topology.gpus
+        sizes = [size for size in (gpus // unit * unit, (gpus // unit + 1) * unit) if size]
+        yield f"topology.gpus={' or '.join(map(str, sizes))}"
+
+
+def _check_given(scenario: Scenario, dp: int, pp: int) -> None:
+    plan, layers, gpu = scenario.plan, scenario.model.layers, scenario.hardware
+    if plan.value("dp", dp) != dp:
+        raise InputError(
+            f"plan.dp={plan.dp[0]} isn't gpus / (tp x pp x cp). Use plan.dp={dp}, or leave it out."
+        )
+    if plan.value("replicas", 1) != 1:
+        raise InputError(
+            "plan.replicas is for serving. Leave it out: training derives dp from topology.gpus."
+        )
+    split = plan.layers_per_stage
+    if split and (len(split) != pp or sum(split) != layers):
+        even = ",".join(str((layers + stage) // pp) for stage in range(pp))
+        raise InputError(
+            f"plan.layers_per_stage has {len(split)} stages and {sum(split)} layers, but plan.pp={pp} and "
+            f"the model has {layers} layers. Try plan.layers_per_stage=[{even}]."
+        )
+    precision = scenario.training.precision
+    if not gpu.supports(precision):
+        supported = " or ".join(name for name in ("bf16", "fp8") if gpu.supports(name))
+        raise InputError(f"{gpu.name} has no {precision} matrix units. Use workload.precision={supported}.")
+
+
+def check(scenario: Scenario) -> None:
+    """Refuse a scenario whose one plan is impossible."""
+    values = chosen_values(scenario)
+    gpus = scenario.topology.gpus
+    dp = gpus // (values["tp"] * values["pp"] * values["cp"])
+    for index, rule in enumerate(_rules(Runs.of(scenario))):
+        if not np.all(rule.holds):
+            known = {**dict(scenario.model), **dict(scenario.training), **values, "gpus": gpus, "dp": dp}
+            fixes = "; or ".join(_fixes(scenario, rule, index, dp))
+            advice = f"Nearest that work: {fixes}." if fixes else "`rackcast search` lists plans that work."
+            raise InputError(f"Impossible plan: {rule.problem.format(**known)}. {advice}")
+    _check_given(scenario, dp, values["pp"])

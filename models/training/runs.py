@@ -1,0 +1,110 @@
+"""The model's input: a table of training runs. One estimate is a table of one row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeVar
+
+import numpy as np
+
+from rackcast.models.columns import Array, Columns, distinct_rows, take
+from rackcast.models.kernels import Device
+from rackcast.models.network.placement import Group, place
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.training.plans import Plans
+from rackcast.models.transfers import Interconnect
+
+T = TypeVar("T")
+
+# Below this many rows, finding the distinct ones costs more than it saves.
+ROWS_WORTH_SHARING = 256
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Either one scenario under many plans, or many scenarios with a plan each."""
+
+    scenarios: Sequence[Scenario]
+    plan: Plans
+    device: Device
+    links: Interconnect
+    model: Columns
+    workload: Columns
+    software: Columns
+    profile: Columns  # of SoftwareRates
+    architecture: Columns  # of ArchitectureRates
+    shared: Columns  # of StepRates
+    clock_ratio: Array = 1.0  # against the clock that the GPU holds at its default power limit
+
+    @classmethod
+    def of(cls, *scenarios: Scenario, plans: Plans | None = None) -> Self:
+        fits = [(scenario, scenario.calibration.software) for scenario in scenarios]
+        return cls(
+            scenarios=list(scenarios),
+            plan=Plans.of(*scenarios) if plans is None else plans,
+            device=Device.of(*scenarios),
+            links=Interconnect.of(*scenarios),
+            model=Columns([scenario.model for scenario in scenarios]),
+            workload=Columns([scenario.training for scenario in scenarios]),
+            software=Columns([scenario.software for scenario in scenarios]),
+            profile=Columns([fit.profile(s.software.name, s.software.family) for s, fit in fits]),
+            architecture=Columns([fit.architecture(s.hardware.architecture) for s, fit in fits]),
+            shared=Columns([fit.shared for _, fit in fits]),
+        )
+
+    def with_plans(self, plans: Plans) -> Self:
+        return replace(self, plan=plans)
+
+    def per_distinct(self, keys: Sequence[str], function: Callable[["Runs"], T]) -> T:
+        """`function(self)`, worked out once for each distinct value of the plan keys that it reads."""
+        if len(self.scenarios) > 1 or len(self.plan) < ROWS_WORTH_SHARING or np.ndim(self.clock_ratio):
+            return function(self)
+        first, inverse = distinct_rows([getattr(self.plan, key) for key in keys])
+        return take(function(take(self, first)), inverse)
+
+    @property
+    def gpus(self) -> Array:
+        return self.links.fabric.wiring.gpus
+
+    @cached_property
+    def dp(self) -> Array:
+        return self.gpus // (self.plan.tp * self.plan.pp * self.plan.cp)
+
+    @cached_property
+    def expert_dp(self) -> Array:
+        """Copies of each expert slice."""
+        return self.gpus // (self.plan.etp * self.plan.ep * self.plan.pp)
+
+    @cached_property
+    def microbatches(self) -> Array:
+        """Through one pipeline, in one step."""
+        return self.workload.global_batch // (self.dp * self.plan.micro_batch)
+
+    @cached_property
+    def tokens(self) -> Array:
+        """In one microbatch on one TP group."""
+        return self.plan.micro_batch * (self.workload.seq_len / self.plan.cp)
+
+    @cached_property
+    def residual_tokens(self) -> Array:
+        """Those whose norms and residuals one GPU handles."""
+        return self.tokens / np.where(self.plan.sequence_parallel, self.plan.tp, 1)
+
+    @property
+    def step_tokens(self) -> Array:
+        return self.workload.global_batch * (1.0 * self.workload.seq_len)
+
+    def ranks_and_stride(self, axis: str) -> tuple[Array, Array]:
+        """Ranks are ordered tp, cp, dp, pp; for experts, etp, ep, expert dp, pp."""
+        plan = self.plan
+        return {
+            "tp": (plan.tp, 1),
+            "cp": (plan.cp, plan.tp),
+            "dp": (self.dp * plan.cp, plan.tp),  # CP ranks hold the same weights too
+            "etp": (plan.etp, 1),
+            "ep": (plan.ep, plan.etp),
+            "expert_dp": (self.expert_dp, plan.etp * plan.ep),
+        }[axis]
+
+    def group(self, axis: str) -> Group:
+        return place(self.links.fabric, *self.ranks_and_stride(axis))

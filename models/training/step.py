@@ -1,0 +1,61 @@
+"""The time of one optimizer step, and where it goes."""
+
+from dataclasses import dataclass
+
+from rackcast.models.columns import Array
+from rackcast.models.kernels import KernelCost, mean_visible_keys
+from rackcast.models.training import data_parallel, host_traffic
+from rackcast.models.training.layers import PARTS
+from rackcast.models.training.pipeline import pipeline
+from rackcast.models.training.runs import Runs
+from rackcast.models.units import MS
+
+# Backward makes two products for each of the forward's.
+TRAINING_PASSES = 3
+
+
+@dataclass(frozen=True)
+class Step:
+    time_s: Array
+    breakdown_s: dict[str, Array]  # on the slowest stage; adds up to time_s
+    kernels: KernelCost  # all that the average GPU runs in the step
+    transfer_s: Array  # how long the average GPU's links are busy, hidden or not
+    clock_sensitive_s: Array  # the part of time_s that stretches when the clock falls
+
+
+def step_time(runs: Runs) -> Step:
+    flow, replication = pipeline(runs), data_parallel.replication(runs)
+    microbatches, stage = runs.microbatches, flow.slowest
+    breakdown_s = dict(zip(PARTS, microbatches * stage.parts_s, strict=True)) | {
+        "pp": flow.sends_s,
+        "bubble": flow.bubble_s,
+        "dp": data_parallel.exposed_time_s(runs, replication, stage),
+        "optimizer": replication.optimizer.time_s,
+        "offload": host_traffic.offload_time_s(runs, stage),
+        "host": runs.shared.step_overhead_ms * MS + host_traffic.input_time_s(runs),
+    }
+    forward_gathers, backward_gathers, reductions = data_parallel.sweeps(runs)
+    sync_s = (forward_gathers + backward_gathers) * replication.gather_s + reductions * replication.reduce_s
+    return Step(
+        time_s=sum(breakdown_s.values()),
+        breakdown_s=breakdown_s,
+        kernels=flow.mean.kernels * microbatches + replication.optimizer,
+        transfer_s=microbatches * flow.mean.transfer_s + sync_s,
+        clock_sensitive_s=stage.kernels.compute_s * (microbatches + flow.bubble_s / stage.time_s),
+    )
+
+
+def model_flops(runs: Runs) -> Array:
+    """Useful FLOPs in a step: attention counted causally, and nothing for recomputation."""
+    model, seq_len = runs.model, runs.workload.seq_len
+    full = (1 - model.sliding_share) * mean_visible_keys(seq_len, seq_len) * (model.qk_dim + model.v_dim)
+    sliding_keys = mean_visible_keys(seq_len, seq_len, window=model.sliding_window)
+    sliding = model.sliding_share * sliding_keys * 2 * model.head_dim
+    multiplies = model.active_parameters + model.layers * model.heads * (full + sliding)
+    return 2.0 * TRAINING_PASSES * multiplies * runs.step_tokens
+
+
+def model_flops_utilisation(runs: Runs, step_time_s: Array) -> Array:
+    """Against the dense peak of the workload's precision."""
+    peak_flops_per_s = runs.device.peak_flops_per_s(runs.workload.gemm_element_bytes)
+    return model_flops(runs) / (step_time_s * runs.gpus * peak_flops_per_s)
