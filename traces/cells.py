@@ -133,16 +133,20 @@ def _day_first(cells: Cells) -> bool | None:
     return False if (parts[2].astype(int) > 12).any() or len(parts) <= 1 else None
 
 
+def _epoch_seconds(cells: Cells, spelling: str) -> Cells:
+    times = pd.to_datetime(cells, format=spelling, utc=True, errors="coerce").dt.tz_localize(None)
+    return (times.dt.as_unit("us") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+
+
 def _dates(cells: Cells) -> tuple[Floats, Causes]:
     causes = _no_causes(cells)
     day_first = _day_first(cells)
     year_first = cells.str.replace(_DAY_AND_MONTH, r"\4-\3-\1" if day_first else r"\4-\1-\3", regex=True)
     year_first = year_first.str.replace(r"(:[0-9]{2}),([0-9])", r"\1.\2", regex=True)
     dated = year_first.where(year_first.str.contains("[0-9]{4}") & ~year_first.str.fullmatch("[0-9., ]*"))
-    epoch, second = pd.Timestamp(0, tz="UTC"), pd.Timedelta(seconds=1)
-    seconds = (pd.to_datetime(dated, format="ISO8601", utc=True, errors="coerce") - epoch) / second
+    seconds = _epoch_seconds(dated, "ISO8601")
     wordy = dated[seconds.isna() & dated.str.contains("[A-Za-z]{2}")]
-    seconds[wordy.index] = (pd.to_datetime(wordy, format="mixed", utc=True, errors="coerce") - epoch) / second
+    seconds[wordy.index] = _epoch_seconds(wordy, "mixed")
     causes[seconds.isna()] = "is not a date and time such as 2024-01-31 18:17:03.979"
     if day_first is None:
         causes[cells.str.match(_DAY_AND_MONTH)] = "could start with the day or the month. Write 2024-01-31"

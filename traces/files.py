@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -66,9 +67,10 @@ def read_chunks(path: Path) -> Iterator[bytes]:
     unpacked_bytes = 0
     with open_bytes(path) as stream:
         stored_bytes = path.stat().st_size
-        limit_bytes = min(MAX_UNPACKED_BYTES, _CHUNK_BYTES + MAX_PACKING_RATIO * stored_bytes)
         while chunk := stream.read(_CHUNK_BYTES):
             unpacked_bytes += len(chunk)
+            consumed_bytes = os.lseek(stream.fileno(), 0, os.SEEK_CUR)
+            limit_bytes = min(MAX_UNPACKED_BYTES, _CHUNK_BYTES + MAX_PACKING_RATIO * consumed_bytes)
             if max(unpacked_bytes, stored_bytes) > limit_bytes:
                 raise InputError(
                     f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES / GIB:g} GiB, or "

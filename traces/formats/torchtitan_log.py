@@ -70,6 +70,7 @@ def _llama_shape(text: str) -> dict[str, object] | None:
         "kv_heads": int(given.get("n_kv_heads", heads)),
         "head_dim": hidden // heads,
         "vocab": int(given["vocab_size"]),
+        "attention": "gqa" if given.get("n_kv_heads", heads) < heads else "mha",
         "gated_mlp": True,
         "tied_embeddings": False,
     }

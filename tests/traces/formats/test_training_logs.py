@@ -1,0 +1,121 @@
+from pathlib import Path
+
+import pytest
+
+from rackcast.models.errors import InputError
+from rackcast.models.specs.model import Model
+from rackcast.traces.detection import detect
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+MEGATRON, TITAN = ((FIXTURES / name).read_text() for name in ("megatron.log", "torchtitan.log"))
+LLAMA3_8B_PARAMETERS = 8_029_995_008
+NEW_MESH = "device mesh with parallelism: pp=1, dp_replicate=1, dp_shard=8, cp=1, tp=2, ep=1, etp=1"
+BATCH = "local batch size 2, global batch size 16, gradient accumulation steps 1, sequence length 8192"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "job.out").write_text(text)
+        reading = detect(tmp_path / "job.out").read(tmp_path / "job.out")
+        runs, models = (frame.to_dict("records") for _, frame in reading.tables)
+        return runs, [Model.from_row(row) for row in models], reading.warnings
+
+    return read
+
+
+def holds(row, **expected):
+    assert {name: row[name] for name in expected} == pytest.approx(expected)
+
+
+def with_arguments(**arguments):
+    lines = "".join(f"  {name} ...... {value}\n" for name, value in arguments.items())
+    return MEGATRON.replace("-------------------- end of", f"{lines}-------------------- end of")
+
+
+@pytest.mark.parametrize("prefix", ["", " 0: ", "[default0]:"])
+def test_megatron_gives_the_plan_shape_and_steady_step(read, prefix):
+    (run,), (model,), warnings = read("".join(prefix + line for line in MEGATRON.splitlines(keepends=True)))
+    holds(run, gpus=16, tp=2, pp=2, vpp=4, zero_stage=1, precision="bf16", recompute="none", dp_overlap=True)
+    holds(run, step_time_s=6.5, peak_memory_gib=50, status="ok", model=model.name, gpu="", strict=True)
+    assert (model.parameters, warnings) == (LLAMA3_8B_PARAMETERS, [])
+
+
+def test_megatron_experts(read):
+    text = with_arguments(
+        num_experts=8, moe_layer_freq=[0] * 2 + [1] * 30, expert_model_parallel_size=4, fp8="hybrid"
+    )
+    (run,), (model,), _ = read(text)
+    holds(run, ep=4, etp=2, routing="dropless", precision="fp8")
+    assert (model.experts, model.top_k, model.moe_layers) == (8, 2, 30)
+
+
+@pytest.mark.parametrize(
+    ("text", "setting"),
+    [
+        (with_arguments(recompute_method="block", recompute_num_layers=3), "only some layers"),
+        (TITAN.replace("dp_replicate=1, dp_shard=8", "dp_replicate=2, dp_shard=4"), "HSDP"),
+    ],
+    ids=["megatron", "torchtitan"],
+)
+def test_a_setting_that_a_row_cannot_hold_is_named(read, text, setting):
+    (run,), _, (warning,) = read(text)
+    assert setting in warning
+    assert not run["strict"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TITAN,
+        TITAN.replace("step:", "\x1b[31mstep:").replace("tps:", "\x1b[34mtps:"),
+        "".join(line + line.replace("rank0", "rank1") for line in TITAN.splitlines(keepends=True)),
+        TITAN.replace(NEW_MESH, "2-D device mesh with ['dp_shard', 'tp'], [8, 2]"),
+        TITAN.replace(
+            BATCH, "16384 tokens per DP rank, 131072 tokens per train step, maximum context length 8192"
+        ),
+    ],
+    ids=["plain", "coloured", "two ranks", "older mesh", "batch in tokens"],
+)
+def test_torchtitan_gives_the_plan_shape_and_steady_step(read, text):
+    (run,), (model,), _ = read(text)
+    holds(
+        run, gpu="h100_sxm", gpus=16, tp=2, micro_batch=2, zero_stage=3, recompute="selective", compiled=True
+    )
+    holds(run, step_time_s=16 * 8192 / (16 * 5120), peak_memory_gib=40.25)
+    assert model.parameters == LLAMA3_8B_PARAMETERS
+
+
+def test_torchtitan_pipeline_and_a_model_known_only_by_name(read):
+    text = TITAN.replace("pp=1", "pp=4").replace("with TransformerModelArgs", "")
+    (run,), models, _ = read(
+        text + "Using pipeline schedule Interleaved1F1B with 2 microbatches and 8 stages."
+    )
+    holds(run, gpus=64, pp=4, vpp=2, micro_batch=1, schedule="interleaved", model="llama3_8b")
+    assert models == []
+
+
+@pytest.mark.parametrize("text", [MEGATRON, TITAN], ids=["megatron", "torchtitan"])
+def test_a_restarted_job_gives_a_row_for_each_launch(read, text):
+    runs, models, _ = read(text + text.replace("8192", "4096"))
+    assert ([run["seq_len"] for run in runs], len(models)) == ([8192, 4096], 1)
+
+
+def test_running_out_of_memory_is_a_result(read):
+    (run,), _, _ = read(MEGATRON.split(" [2026")[0] + "torch.OutOfMemoryError: CUDA out of memory.")
+    assert run["status"] == "oom"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (MEGATRON.split("end of arguments")[1], "not its arguments"),
+        (MEGATRON.replace("world_size", "other"), "the argument world_size"),
+        (TITAN.split("step: 10")[0], "fewer than two steps"),
+        (TITAN.split("Applied FSDP")[1], "from its start"),
+    ],
+    ids=range(4),
+)
+def test_a_partial_log_says_what_it_lacks(read, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text)
