@@ -1,6 +1,6 @@
 """The price of a transfer: the cheapest algorithm on this fabric, under this security mode."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self
 
@@ -12,6 +12,8 @@ from rackcast.models.network.collectives import routes
 from rackcast.models.network.fabric import Fabric
 from rackcast.models.network.phases import Load, Phase, Route
 from rackcast.models.network.placement import Group
+from rackcast.models.security.protection import Protection, delayed
+from rackcast.models.security.staging import protected_copy
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GB, US
 
@@ -26,18 +28,31 @@ class Interconnect:
 
     fabric: Fabric
     gpu: Columns
+    protection: Protection | None = None  # None: every scenario has security=none
 
     @classmethod
     def of(cls, *scenarios: Scenario) -> Self:
-        return cls(Fabric.of(*scenarios), Columns([scenario.hardware for scenario in scenarios]))
+        fabric = Fabric.of(*scenarios)
+        is_secured = any(scenario.security.enabled for scenario in scenarios)
+        protection = Protection.of(fabric, scenarios) if is_secured else None
+        return cls(fabric, Columns([scenario.hardware for scenario in scenarios]), protection)
+
+    @property
+    def plain(self) -> Self:
+        """The same links without security."""
+        return replace(self, protection=None)
+
+    def with_ciphers(self, sm_share: Array, pad_share: Array = 0.0) -> Self:
+        """Co-encryption on this share of the SMs, with pads ready for this share of the cipher bytes."""
+        if self.protection is None:
+            return self
+        ciphers = replace(self.protection.ciphers, sm_share=sm_share, pad_share=pad_share)
+        return replace(self, protection=replace(self.protection, ciphers=ciphers))
 
 
-def _candidates(
-    links: Interconnect, collective: str, size_bytes: Array, group: Group, algorithm: str
-) -> list[Route]:
-    candidates = routes(collective, size_bytes, group, links.fabric)
+def _usable(candidates: list[Route], collective: str, algorithm: str) -> list[Route]:
     if algorithm == "auto":
-        return candidates
+        return [route for route in candidates if np.any(route.usable)]
     forced = [Route(route.algorithm, route.phases) for route in candidates if route.algorithm == algorithm]
     if not forced:
         known = ["auto", *(route.algorithm for route in candidates)]
@@ -45,30 +60,93 @@ def _candidates(
     return forced
 
 
+def _candidates(
+    links: Interconnect, collective: str, size_bytes: Array, group: Group, algorithm: str, eager: bool
+) -> list[Route]:
+    protection = links.protection
+    if protection is None:
+        return _usable(routes(collective, size_bytes, group, links.fabric), collective, algorithm)
+    offered = _usable(protection.offered_routes(collective, size_bytes, group), collective, algorithm)
+    return [protection.protect(route, size_bytes, group, eager) for route in offered]
+
+
+def _floor_s(links: Interconnect, collective: str, size_bytes: Array, group: Group, algorithm: str) -> Array:
+    """A mode gets no credit for an algorithm that a plain library could have used too."""
+    if links.protection is None or algorithm != "auto" or not links.protection.adds_algorithms:
+        return None
+    return transfer_time_s(links.plain, collective, size_bytes, group)
+
+
+def _time_if_usable_s(route: Route) -> Array:
+    return np.where(route.usable, route.time_s, np.inf)
+
+
 def transfer_time_s(
-    links: Interconnect, collective: str, size_bytes: Array, group: Group, algorithm: str = "auto"
+    links: Interconnect,
+    collective: str,
+    size_bytes: Array,
+    group: Group,
+    algorithm: str = "auto",
+    *,
+    eager: bool = True,
 ) -> Array:
-    """Seconds for one collective or send, alone on its links. A group of one rank takes none."""
-    candidates = _candidates(links, collective, size_bytes, group, algorithm)
-    times_s = (np.where(route.usable, route.time_s, np.inf) for route in candidates if np.any(route.usable))
-    return np.where(group.ranks > 1, reduce(np.minimum, times_s), 0.0)
+    """Seconds for one collective or send, alone on its links. A group of one rank takes none.
+
+    `eager` is false inside a CUDA graph, where a security mode's toll for each call is not paid.
+    """
+    candidates = _candidates(links, collective, size_bytes, group, algorithm, eager)
+    time_s = reduce(np.minimum, map(_time_if_usable_s, candidates))
+    floor_s = _floor_s(links, collective, size_bytes, group, algorithm)
+    return np.where(group.ranks > 1, time_s if floor_s is None else np.maximum(time_s, floor_s), 0.0)
 
 
 def cheapest_route(
     links: Interconnect, collective: str, size_bytes: float, group: Group, algorithm: str = "auto"
 ) -> Route:
-    """The route behind `transfer_time_s`, for one transfer."""
+    """The route behind `transfer_time_s`, for one transfer.
+
+    Security adds loads on `cipher` (a GPU's cipher engine), `sms` (whole-GPU seconds that compute loses),
+    `bounce` (the CPU thread behind a GPU's bounce buffer) and `host_cipher` (its CPU core for the network).
+    """
     if group.ranks <= 1:
         return Route("none", ())
-    usable = [route for route in _candidates(links, collective, size_bytes, group, algorithm) if route.usable]
-    return min(usable, key=lambda route: float(route.time_s))
+    candidates = _candidates(links, collective, size_bytes, group, algorithm, eager=True)
+    route = min(candidates, key=lambda route: float(route.time_s))
+    floor_s = _floor_s(links, collective, size_bytes, group, algorithm)
+    return route if floor_s is None else delayed(route, max(floor_s - route.time_s, 0.0))
+
+
+def cipher_use(links: Interconnect, collective: str, size_bytes: Array, group: Group) -> tuple[Array, Array]:
+    """The bytes that each GPU seals and opens on the cheapest route, and the seconds that this takes it."""
+    best_s, cipher_bytes, cipher_s = np.inf, 0.0, 0.0
+    for route in _candidates(links, collective, size_bytes, group, "auto", eager=True):
+        loads = [load for phase in route.phases for load in phase.loads if load.link == "cipher"]
+        time_s = _time_if_usable_s(route)
+        is_best = (time_s < best_s) & (group.ranks > 1)
+        best_s = np.minimum(best_s, time_s)
+        cipher_bytes = np.where(is_best, sum(load.size_bytes for load in loads), cipher_bytes)
+        cipher_s = np.where(is_best, sum(load.time_s for load in loads), cipher_s)
+    return cipher_bytes, cipher_s
 
 
 def host_copy_route(links: Interconnect, size_bytes: Array) -> Route:
     """A copy between a GPU and host or second-tier memory, in one direction."""
     load = Load("host", size_bytes, links.gpu.host_link_gb_per_s * GB * HOST_LINK_EFFICIENCY)
-    return Route("copy", (Phase("host_copy", "copy", 1, 1, HOST_COPY_LATENCY_S, (load,)),))
+    copy = Phase("host_copy", "copy", 1, 1, HOST_COPY_LATENCY_S, (load,))
+    return Route(
+        "copy", (copy if links.protection is None else protected_copy(copy, links.protection.terms),)
+    )
 
 
 def host_copy_time_s(links: Interconnect, size_bytes: Array) -> Array:
     return np.where(size_bytes > 0, host_copy_route(links, size_bytes).time_s, 0.0)
+
+
+def host_copies_share_a_thread(links: Interconnect) -> Array:
+    """Whether copies to and from the host take turns, and block their caller, instead of running duplex."""
+    return np.False_ if links.protection is None else links.protection.terms.bounces
+
+
+def launch_added_s(links: Interconnect) -> Array:
+    """What security adds to the CPU time of a kernel launch. A collective's toll already includes it."""
+    return 0.0 if links.protection is None else links.protection.terms.launch_added_s

@@ -1,4 +1,4 @@
-"""The protocol across real processes: results, nonces, tampering, pads and what the wire shows."""
+"""The protocol across real processes: results, counts, nonces, tampering, pads and what the wire shows."""
 
 import copy
 import os
@@ -12,11 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rackcast.models.errors import InputError
+from rackcast.models.network.placement import Group
+from rackcast.models.security.cipher_work import TAG_BYTES, cipher_work
 from rackcast.models.security.protocol import collectives
 from rackcast.models.security.protocol.communicator import MAX_PHASES, Communicator
 from rackcast.models.security.protocol.pads import Pad
 from rackcast.models.security.protocol.session import Session
 from rackcast.models.security.protocol.transport import ProtocolError, run_ranks
+from rackcast.models.transfers import Interconnect
 
 SECRET = bytes(range(32))
 RECORD_BYTES = 64
@@ -123,6 +126,74 @@ def test_other_reductions_shapes_and_variable_sizes():
     for rank, (largest, pieces) in enumerate(succeed(3, program)):
         np.testing.assert_array_equal(largest, expected)
         assert [piece.tolist() for piece in pieces] == [[peer] * 5 * peer * rank for peer in range(3)]
+
+
+def counted_stages(events_by_rank):
+    """The longest chain of seals and opens: an open follows its seal, a seal its rank's earlier opens."""
+    sealed_at, opened_at = {}, [0] * len(events_by_rank)
+    waiting = [list(events) for events in events_by_rank]
+    while any(waiting):
+        for rank, events in enumerate(waiting):
+            while events and (events[0].kind == "seal" or events[0][1:3] in sealed_at):
+                event = events.pop(0)
+                if event.kind == "seal":
+                    sealed_at[event[1:3]] = opened_at[rank] + 1
+                else:
+                    opened_at[rank] = max(opened_at[rank], sealed_at[event[1:3]] + 1)
+    return max(opened_at)
+
+
+PRICED_AS = {
+    ("all_reduce", "hierarchical"): "hierarchical_seal_once",
+    ("all_gather", "seal_once"): "ring_seal_once",
+    ("reduce_scatter", "direct"): "direct_seal_once",
+}
+
+
+def modelled_work(links, case, ranks, size_bytes):
+    """The work of the very route that the cost model prices for this algorithm, or None if it has none."""
+    domains = {"hierarchical": ranks // per_node(ranks), "tree": ranks}.get(case[1], 1)
+    group = Group(np.int64(ranks), np.int64(domains), np.int64(1))
+    offered = {
+        route.algorithm: route for route in links.protection.offered_routes(case[0], size_bytes, group)
+    }
+    route = offered.get(PRICED_AS.get(case, case[1]))
+    return route and cipher_work(route, size_bytes)
+
+
+@pytest.mark.parametrize(("ranks", "length"), SHAPES)
+def test_counted_work_equals_the_cost_models(scenario, ranks, length):
+    links = Interconnect.of(scenario("security=co_encryption"))
+    shards_bytes = [shard.nbytes for shard in np.array_split(data(0, length), ranks)]
+    for case, (_, events_by_rank, frames) in observed(ranks, length).items():
+        works = modelled_work(links, case, ranks, 8 * length)
+        if works is None:
+            assert (case[1], per_node(ranks)) == ("hierarchical", 1)
+            continue
+        counted = Counter()
+        for event in (event for events in events_by_rank for event in events):
+            counted[event.kind] += event.size_bytes
+        records = [frame for sent in frames for _, frame in sent]
+        assert counted["seal"] == pytest.approx(ranks * sum(work.sealed_bytes for work in works)), case
+        assert counted["open"] == pytest.approx(ranks * sum(work.opened_bytes for work in works)), case
+        assert sum(map(len, records)) == counted["open"] + TAG_BYTES * len(records), case
+        if ranks == 1:
+            assert not records
+            continue
+
+        # The model's tree is full, so a ragged one may be a level shallower.
+        stages, is_ragged = sum(work.stages for work in works), case[1] == "tree" and ranks.bit_count() > 1
+        assert counted_stages(events_by_rank) == stages - 4 * is_ragged, case
+
+        if min(shards_bytes) and (case[1] != "hierarchical" or length % ranks == 0):
+            # The model takes shards as even, so ask it once for each shard's size.
+            sizes_bytes = [8 * length] * ranks if case[1] == "tree" else ranks * np.array(shards_bytes)
+            expected = sum(
+                work.opened_bytes / work.message_bytes * work.records_per_message(RECORD_BYTES)
+                for size_bytes in sizes_bytes
+                for work in modelled_work(links, case, ranks, size_bytes)
+            )
+            assert len(records) == pytest.approx(expected), case
 
 
 def repeated_nonces(restarts=2):
