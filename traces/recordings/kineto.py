@@ -158,7 +158,7 @@ class _Collector:
             world_size=header.distributed_info.world_size,
             gpu=gpus.get(_number_in(pids[0]) if pids else 0, next(iter(gpus.values()), None)),
             gpus_per_node=len(gpus) or None,
-            simulated_on=header.rackcast.overrides if header.rackcast else None,
+            simulated_on=header.rackcast.cluster if header.rackcast else None,
         )
         return annotated(recording, self.annotations.taken(base_ns))
 

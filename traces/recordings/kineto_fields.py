@@ -32,7 +32,7 @@ class Simulated(Struct):
     """What Rackcast's simulator adds to the traces that it writes."""
 
     format_version: int
-    overrides: tuple[str, ...] = ()
+    cluster: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class Header(Struct, rename="camel"):

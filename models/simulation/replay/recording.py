@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,8 +97,8 @@ class Recording:
     gpu: str | None = None
     gpus_per_node: int | None = None
     timed: bool = True  # false where the file has durations only, and the reader laid them out
-    # The config overrides that describe the cluster, where Rackcast's simulator wrote the trace.
-    simulated_on: tuple[str, ...] | None = None
+    # Where Rackcast's simulator wrote the trace: the values of each config group that it ran on.
+    simulated_on: dict[str, dict[str, Any]] | None = None
 
     @property
     def durations_s(self) -> Floats:
@@ -122,11 +122,14 @@ class RecordedJob:
         return next(iter(self.ranks.values()))
 
 
+def covered(starts: NDArray[Any], ends: NDArray[Any]) -> Any:
+    """The time that these intervals cover together. They must be sorted by start."""
+    reached = np.maximum.accumulate(ends)
+    return (reached - np.maximum(starts, np.concatenate([starts[:1], reached[:-1]]))).sum()
+
+
 def covered_ns(operations: Records) -> int:
-    """The time during which at least one of these operations runs. They must be sorted by start."""
-    reached = np.maximum.accumulate(operations["end_ns"])
-    begins = np.maximum(operations["start_ns"], np.concatenate([operations["start_ns"][:1], reached[:-1]]))
-    return int((reached - begins).sum())
+    return int(covered(operations["start_ns"], operations["end_ns"]))
 
 
 def span_ns(operations: Records) -> int:

@@ -1,0 +1,98 @@
+"""Replay a recorded job, as it ran or under another scenario."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rackcast.models.errors import InputError
+from rackcast.models.kernels import KernelCost
+from rackcast.models.simulation.replay.breakdown import Diagnosis, diagnose, rank_breakdown_s
+from rackcast.models.simulation.replay.kernel_prices import host_copy_times_s, kernel_costs
+from rackcast.models.simulation.replay.rebuild import RebuiltJob, rebuild
+from rackcast.models.simulation.replay.recording import Kind, RecordedJob, Recording
+from rackcast.models.simulation.replay.schedule import Prices, Schedule, Timeline, schedule
+from rackcast.models.simulation.replay.transfer_prices import transfer_times_s
+from rackcast.models.specs.replay import Replay
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.specs.security import Security
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    rebuilt: RebuiltJob
+    prices: Prices
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        return schedule(self.rebuilt, self.prices)
+
+    @property
+    def recorded_s(self) -> float | None:
+        return self.rebuilt.recorded_s
+
+    @property
+    def replayed_s(self) -> float:
+        return self._schedule.span_s
+
+    @property
+    def timelines(self) -> dict[int, Timeline]:
+        return self._schedule.timelines
+
+    @cached_property
+    def rank_breakdowns_s(self) -> dict[int, dict[str, float]]:
+        ranks, span_s = self.rebuilt.job.ranks, self.replayed_s
+        return {
+            rank: rank_breakdown_s(self.timelines[rank], ranks[rank].communicates, span_s) for rank in ranks
+        }
+
+    @property
+    def breakdown_s(self) -> dict[str, float]:
+        """The mean over the ranks. It sums to `replayed_s`."""
+        parts = list(self.rank_breakdowns_s.values())
+        return {name: sum(part[name] for part in parts) / len(parts) for name in parts[0]}
+
+    @cached_property
+    def free_communication_s(self) -> float:
+        free = replace(self.prices, transfer_s=np.zeros_like(self.prices.transfer_s))
+        return schedule(self.rebuilt, free).span_s
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return diagnose(self._schedule, self.free_communication_s)
+
+    def at_clock(self, clock_ratio: Mapping[int, float]) -> "ReplayResult":
+        """The same replay with each rank's GPU at a multiple of its clock in this one."""
+        costs = {rank: cost.at_clock(clock_ratio[rank]) for rank, cost in self.prices.operations.items()}
+        return ReplayResult(self.rebuilt, replace(self.prices, operations=costs))
+
+
+def _operation_costs(rank: int, recording: Recording, recorded: Scenario, scenario: Scenario) -> KernelCost:
+    changes = scenario.replay
+    slowdown = changes.straggler_slowdown if rank == changes.straggler_rank else 1.0
+    cost = kernel_costs(recording, recorded, scenario).slowed(slowdown / changes.kernel_speedup)
+    peer_rate = scenario.hardware.scaleup_gb_per_s * changes.link_rate / recorded.hardware.scaleup_gb_per_s
+    peer_copies_s = recording.durations_s * (recording.operations["kind"] == Kind.PEER_COPY) / peer_rate
+    return cost + KernelCost(time_s=peer_copies_s + host_copy_times_s(recording, recorded, scenario))
+
+
+def replay(
+    job: RecordedJob | RebuiltJob, scenario: Scenario, recorded: Scenario | None = None
+) -> ReplayResult:
+    """`recorded` is the cluster that the job ran on: by default the scenario's, without security or what-ifs.
+
+    To ask many questions of one job, pass `rebuild(job)`.
+    """
+    changes = scenario.replay
+    rebuilt = job if isinstance(job, RebuiltJob) else rebuild(job, changes.communication_kernels)
+    recorded = recorded or scenario.changed(security=Security(), replay=Replay())
+    ranks = rebuilt.job.ranks
+    if changes.straggler_rank is not None and changes.straggler_rank not in ranks:
+        known = ", ".join(map(str, list(ranks)[:16]))
+        raise InputError(
+            f"replay.straggler_rank={changes.straggler_rank} is not recorded. Choose from: {known}."
+        )
+    costs = {rank: _operation_costs(rank, recording, recorded, scenario) for rank, recording in ranks.items()}
+    transfer_s, size_bytes = transfer_times_s(rebuilt.meetings, recorded, scenario)
+    return ReplayResult(rebuilt, Prices(costs, transfer_s, size_bytes, changes.host_speedup, 0.0))

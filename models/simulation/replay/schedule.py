@@ -1,0 +1,149 @@
+"""Run a rebuilt job on the engine, and trace its critical path."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from rackcast.models.kernels import KernelCost
+from rackcast.models.simulation.engine import Execution, execute
+from rackcast.models.simulation.graph import NONE, GraphBuilder, TaskGraph
+from rackcast.models.simulation.replay.dependencies import RankGraph
+from rackcast.models.simulation.replay.rebuild import RebuiltJob
+from rackcast.models.simulation.replay.recording import NS, UNKNOWN, Floats, Integers, Kind
+
+_HOST_STREAM = 0
+
+
+class Cause(IntEnum):
+    """What a stretch of the critical path is spent on. Also the label of each task."""
+
+    KERNELS = 0
+    TRANSFER = 1
+    ABSENT_RANKS = 2
+    HOST = 3
+    GAPS = 4  # between one GPU operation and the next, with the host ahead
+    BEFORE_TRACE = 5  # work that a rank did before its trace opened
+
+
+@dataclass(frozen=True)
+class Prices:
+    """What the work costs under a scenario. `operations` is by rank, and leaves collectives at zero."""
+
+    operations: dict[int, KernelCost]
+    transfer_s: Floats  # of each meeting
+    size_bytes: Floats
+    host_speedup: float
+    launch_added_s: float
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One rank's operations, in the order of its recording. Time 0 is the job's first GPU operation."""
+
+    start_s: Floats
+    end_s: Floats
+    transfer_s: Floats  # the last part of a collective, after any waiting
+    size_bytes: Floats  # of a collective
+    cost: KernelCost  # of each kernel
+
+
+@dataclass(frozen=True)
+class Schedule:
+    timelines: dict[int, Timeline]
+    critical_s: dict[int, Floats]  # by rank, then by `Cause`; it sums to the span
+
+    @property
+    def span_s(self) -> float:
+        return max(float(timeline.end_s.max()) for timeline in self.timelines.values())
+
+
+def _per_operation(of_meeting: Floats, meeting: Integers) -> Floats:
+    return np.append(of_meeting, 0.0)[meeting]
+
+
+def _add_host(builder: GraphBuilder, rank: int, graph: RankGraph, prices: Prices, late_s: float) -> Integers:
+    """The task that opens the rank's trace, then one for each host event."""
+    host, speedup = graph.host, prices.host_speedup
+    late_s, cause = (late_s / speedup, Cause.HOST) if graph.opens_idle else (late_s, Cause.BEFORE_TRACE)
+    opening = builder.tasks(rank, _HOST_STREAM, [late_s], cause)
+    busy_s = host.wake_ns * NS / speedup + host.is_launch * prices.launch_added_s
+    tasks = np.concatenate([opening, builder.tasks(rank, _HOST_STREAM, busy_s, Cause.HOST)])
+    work_s = host.work_ns * NS
+    work_s[:1] = graph.host_opens_s
+    builder.depend(tasks[:-1], tasks[1:], work_s / speedup)
+    return tasks
+
+
+def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, Integers]]:
+    builder, meetings = GraphBuilder(), rebuilt.meetings
+    for cause in Cause:
+        builder.label(cause.name.lower())
+    builder.transfers(np.full(len(meetings.rows), builder.route()))
+    meeting_s = prices.transfer_s + meetings.rows["absent_wait_s"]
+    tasks_of = {}
+    for rank, late_s in rebuilt.late_starts_s.items():
+        graph, meeting = rebuilt.graphs[rank], meetings.of_operation[rank]
+        operations = graph.recording.operations
+        host = _add_host(builder, rank, graph, prices, late_s)
+        tasks = tasks_of[rank] = builder.tasks(
+            rank,
+            stream=_HOST_STREAM + 1 + np.unique(operations["stream"], return_inverse=True)[1],
+            duration_s=prices.operations[rank].time_s + _per_operation(meeting_s, meeting),
+            label=np.where(operations["kind"] == Kind.COMMUNICATION, Cause.TRANSFER, Cause.KERNELS),
+            transfer=np.where(meeting == UNKNOWN, NONE, meeting),
+        )
+        events, on_gpu, launches, waits = host[1:], graph.gpu_edges, graph.launch_edges, graph.host.waits
+        builder.depend(host[0], tasks[graph.roots], graph.root_lag_s)
+        builder.depend(tasks[on_gpu.before], tasks[on_gpu.after], on_gpu.lag_s)
+        builder.depend(events[launches.before], tasks[launches.after], launches.lag_s)
+        builder.depend(tasks[waits.before], events[waits.after])
+    return builder.build(), tasks_of
+
+
+def _critical_s(
+    graph: TaskGraph, execution: Execution, absent_wait_s: Floats, first_s: float, last_s: float
+) -> dict[int, Floats]:
+    """Split the path between two times by rank and cause. A lag next to a host event is the host's."""
+    path = execution.critical_path()
+    labels, ranks = graph.tasks.label[path], graph.tasks.rank[path]
+    starts_s, ends_s = (
+        np.clip(times[path], first_s, last_s) for times in (execution.start_s, execution.end_s)
+    )
+    lags_s = starts_s - np.concatenate([[first_s], ends_s[:-1]])
+    by_host = (labels == Cause.HOST) | (np.roll(labels, 1) == Cause.HOST)
+    waited_s = _per_operation(absent_wait_s, graph.tasks.transfer[path])
+    numbers, rows = np.unique(ranks, return_inverse=True)
+    totals_s = np.zeros((len(numbers), len(Cause)))
+    np.add.at(totals_s, (rows, labels), ends_s - starts_s - waited_s)
+    np.add.at(totals_s, (rows, Cause.ABSENT_RANKS), waited_s)
+    np.add.at(totals_s, (rows, np.where(by_host, Cause.HOST, Cause.GAPS)), lags_s)
+    return dict(zip(numbers.tolist(), totals_s, strict=True))
+
+
+def schedule(rebuilt: RebuiltJob, prices: Prices) -> Schedule:
+    graph, tasks_of = _build(rebuilt, prices)
+    execution = execute(graph)
+    on_gpu = np.concatenate(list(tasks_of.values()))
+    first_s, last_s = float(execution.ready_s[on_gpu].min()), float(execution.end_s[on_gpu].max())
+    meetings = rebuilt.meetings
+    timelines = {
+        rank: Timeline(
+            start_s=execution.ready_s[tasks] - first_s,
+            end_s=execution.end_s[tasks] - first_s,
+            transfer_s=_per_operation(prices.transfer_s, meetings.of_operation[rank]),
+            size_bytes=_per_operation(prices.size_bytes, meetings.of_operation[rank]),
+            cost=prices.operations[rank],
+        )
+        for rank, tasks in tasks_of.items()
+    }
+    # The path must end at the last GPU operation, not at a host event after it.
+    to_last = replace(
+        execution,
+        end_s=np.where(
+            graph.tasks.stream == _HOST_STREAM,
+            np.minimum(execution.end_s, np.nextafter(last_s, 0)),
+            execution.end_s,
+        ),
+    )
+    return Schedule(timelines, _critical_s(graph, to_last, meetings.rows["absent_wait_s"], first_s, last_s))
