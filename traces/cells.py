@@ -180,7 +180,8 @@ def convert(cells: Cells, column: Column, style: NumberStyle, header_unit: str =
     if column.required and not column.blank_ok:
         causes[~filled] = "needs a value"
     if is_text:
-        return (cells.str.lower() if column.type == "name" else cells), causes
+        composed = cells if cells.str.isascii().all() else cells.str.normalize("NFC")  # macOS splits accents
+        return (composed.str.lower() if column.type == "name" else composed), causes
     values = np.full(len(cells), np.nan)
     if filled.any():
         values[filled], causes[filled] = _parse(cells[filled], column, style, header_unit)

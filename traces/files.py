@@ -115,9 +115,15 @@ def decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
+def is_binary(text: str) -> bool:
+    """Logs on network file systems can hold a stray zero byte, so one doesn't decide."""
+    start = text[:4096]
+    return start.count("\0") > len(start) / 100
+
+
 def read_text(path: Path) -> str:
     text = decode(read_bytes(path))
-    if "\0" in text[:4096]:
+    if is_binary(text):
         raise InputError(f"{path} is not a text file. Save it as plain text or CSV, in UTF-8.")
     if not text.strip():
         raise InputError(f"{path} is empty. Export or copy it again.")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from rackcast.models.errors import InputError
+from rackcast.models.units import GIB, MIB, MS, US
 from rackcast.traces.cells import CellType
 from rackcast.traces.files import read_text
 from rackcast.traces.gpu_names import gpu_choice
@@ -21,13 +22,26 @@ _ALIASES = {
     "seq_len": ("seq_length", "sequence_length"),
     "global_batch": ("global_batch_size", "gbs"),
     "micro_batch": ("micro_batch_size", "mbs"),
+    "tp": ("tensor_parallel", "tensor_parallel_size"),
+    "pp": ("pipeline_parallel", "pipeline_parallel_size"),
+    "cp": ("context_parallel", "context_parallel_size"),
+    "ep": ("expert_parallel", "expert_parallel_size"),
+    "dp": ("data_parallel", "data_parallel_size"),
+}
+_UNITS = {
+    "step_time_s": {"s": 1.0, "ms": MS},
+    "time_us": {"us": 1.0, "\u00b5s": 1.0, "ms": MS / US},
+    "peak_memory_gib": {"GiB": 1.0, "MiB": MIB / GIB},
+    "ttft_ms": {"ms": 1.0, "s": 1 / MS},
+    "tpot_ms": {"ms": 1.0, "s": 1 / MS},
 }
 
 
 def _columns(cell_type: CellType, names: str, required: bool = False) -> tuple[Column, ...]:
     minimum = 0 if cell_type in ("integer", "number") else None
     return tuple(
-        Column(name, cell_type, required, _ALIASES.get(name, ()), minimum=minimum) for name in names.split()
+        Column(name, cell_type, required, _ALIASES.get(name, ()), minimum=minimum, units=_UNITS.get(name, {}))
+        for name in names.split()
     )
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rackcast.traces.files import LOG_HEAD_BYTES, decode, read_head
+from rackcast.traces.files import LOG_HEAD_BYTES, decode, is_binary, read_head
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +31,7 @@ class Probe:
     def text(self) -> str:
         """The head as text, or nothing for a binary file."""
         text = decode(self.head)
-        return "" if "\0" in text[:4096] else text
+        return "" if is_binary(text) else text
 
     @cached_property
     def log_text(self) -> str:

@@ -43,6 +43,19 @@ class Table:
         """The typed rows without problems."""
         return self.values.drop(index=list(self.problems))
 
+    def near_misses(self) -> list[str]:
+        """Warnings for headers that were passed over, but look like an optional column that the file lacks."""
+        absent = [name for name in self.values if name not in self.headers]
+        spare = [header for header in self.cells if header not in self.headers.values()]
+        nearest = {
+            header: get_close_matches(str(header).lower(), map(str, absent), 1, 0.8) for header in spare
+        }
+        return [
+            f"The column {header!r} is not read. If it is {names[0]}, rename it."
+            for header, names in nearest.items()
+            if names and not str(header).startswith("predicted_")
+        ]
+
     def messages(self) -> list[str]:
         return [f"{self.path}, line {line}: {cause}." for line, cause in self.problems.items()]
 

@@ -109,6 +109,19 @@ def test_date_spellings_give_the_same_seconds(read, spelling):
     assert read(f"at;n\n{spelling};1", [Column("at", "time"), Column("n")]).values["at"].item() == expected
 
 
+def test_a_misspelt_optional_column_is_pointed_out(read):
+    assert read(CLEAN.replace("fused", "fussed")).near_misses() == [
+        "The column 'fussed' is not read. If it is fused, rename it."
+    ]
+    assert read(CLEAN.replace("fused", "comment")).near_misses() == []
+
+
+def test_an_accent_saved_two_ways_is_one_name(read):
+    assert set(read(CLEAN.replace("a,", "\u00e9,").replace("b,", "e\u0301,")).values["run_name"]) == {
+        "\u00e9"
+    }
+
+
 def test_dates_that_could_be_a_day_or_a_month_apart_are_refused(read):
     with pytest.raises(InputError, match=r"line 2: .* could start with the day or the month"):
         read("at\n01/02/2024 10:00\n02/02/2024 10:00", [Column("at", "time")])
