@@ -28,6 +28,7 @@ from rackcast.traces.recordings.kineto_fields import (
     Arguments,
     CallArguments,
     CollectiveArguments,
+    Device,
     Header,
     nanoseconds,
 )
@@ -147,7 +148,8 @@ class _Collector:
         base_ns = header.base_time_nanoseconds
         operations = [np.zeros(0, OPERATION), *(self.operations[pid].taken(base_ns) for pid in pids)]
         waits = [np.zeros(0, STREAM_WAIT), *(self.waits[pid].taken(base_ns) for pid in pids)]
-        gpus = {device.id: device.name for device in header.device_properties}
+        listed = header.device_properties or [Device()]
+        device = next((device for device in listed if pids and device.id == _number_in(pids[0])), listed[0])
         recording = Recording(
             operations=operations[1] if len(pids) == 1 else by_start(np.concatenate(operations)),
             names=tuple(self.names),
@@ -156,8 +158,8 @@ class _Collector:
             groups=tuple(_with_own_rank(group, rank or 0) for group in self.groups),
             rank=rank,
             world_size=header.distributed_info.world_size,
-            gpu=gpus.get(_number_in(pids[0]) if pids else 0, next(iter(gpus.values()), None)),
-            gpus_per_node=len(gpus) or None,
+            gpu=device.name,
+            gpu_memory_bytes=device.memory_bytes,
             simulated_on=header.rackcast.cluster if header.rackcast else None,
         )
         return annotated(recording, self.annotations.taken(base_ns))

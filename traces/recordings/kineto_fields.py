@@ -21,6 +21,7 @@ Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 class Device(Struct):
     id: int = UNKNOWN
     name: str | None = None
+    memory_bytes: int | None = field(default=None, name="totalGlobalMem")
 
 
 class Distributed(Struct):

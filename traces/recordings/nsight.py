@@ -102,9 +102,7 @@ class _Export:
         found = {}
         for device, process, _ in self._database.execute(query).fetchall():
             operations, names = self.operations(device)
-            recording = Recording(
-                operations, names, self.calls(process), gpu=gpus.get(device), gpus_per_node=len(gpus) or None
-            )
+            recording = Recording(operations, names, self.calls(process), gpu=gpus.get(device))
             found[int(device)] = annotated(recording, self.annotations(process))
         return found
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackcast.models.simulation.replay.host import Host, host_events
-from rackcast.models.simulation.replay.recording import NS, Flags, Floats, Integers, Recording
+from rackcast.models.simulation.replay.recording import NS, Flags, Floats, Integers, Kind, Recording
 from rackcast.models.simulation.replay.streams import LONG_AGO_NS, Streams, Waits, gpu_waits, one_at_a_time
 
 # Assumed: the most that a launch or a finished kernel usually takes to start the next kernel.
@@ -36,6 +36,13 @@ class RankGraph:
     def host_opens_s(self) -> float:
         host = self.host
         return float(host.time_ns[0] - host.wake_ns[0] - self.opens_ns) * NS if len(host.time_ns) else 0.0
+
+    @property
+    def launches_kernel(self) -> Flags:
+        """Which host events launch a compute kernel."""
+        events, operations = self.host.launches
+        is_kernel = self.recording.operations["kind"][operations] < Kind.COMMUNICATION
+        return np.bincount(events[is_kernel], minlength=len(self.host.time_ns)) > 0
 
     @property
     def opens_idle(self) -> bool:

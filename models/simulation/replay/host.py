@@ -23,10 +23,6 @@ class Host:
     launches: Waits  # from an event to the operations that it launches
     waits: Waits  # from an operation to the event that waits for it
 
-    @property
-    def is_launch(self) -> Flags:
-        return np.bincount(self.launches.before, minlength=len(self.time_ns)) > 0
-
 
 def _launch_calls(operations: Records, calls: Records) -> tuple[Records, Waits]:
     """The calls that launched something, and what each launched. A graph launch has many operations."""

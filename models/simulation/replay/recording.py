@@ -95,7 +95,7 @@ class Recording:
     rank: int | None = None
     world_size: int | None = None
     gpu: str | None = None
-    gpus_per_node: int | None = None
+    gpu_memory_bytes: int | None = None
     timed: bool = True  # false where the file has durations only, and the reader laid them out
     # Where Rackcast's simulator wrote the trace: the values of each config group that it ran on.
     simulated_on: dict[str, dict[str, Any]] | None = None

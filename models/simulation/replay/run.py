@@ -8,15 +8,18 @@ import numpy as np
 
 from rackcast.models.errors import InputError
 from rackcast.models.kernels import KernelCost
+from rackcast.models.security.terms import SM_SHARES
 from rackcast.models.simulation.replay.breakdown import Diagnosis, diagnose, rank_breakdown_s
+from rackcast.models.simulation.replay.cipher_sharing import with_shared_sms
 from rackcast.models.simulation.replay.kernel_prices import host_copy_times_s, kernel_costs
 from rackcast.models.simulation.replay.rebuild import RebuiltJob, rebuild
 from rackcast.models.simulation.replay.recording import Kind, RecordedJob, Recording
 from rackcast.models.simulation.replay.schedule import Prices, Schedule, Timeline, schedule
-from rackcast.models.simulation.replay.transfer_prices import transfer_times_s
+from rackcast.models.simulation.replay.transfer_prices import scaled_links, transfer_prices
 from rackcast.models.specs.replay import Replay
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.security import Security
+from rackcast.models.transfers import Interconnect, launch_added_s
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class ReplayResult:
 
     @cached_property
     def free_communication_s(self) -> float:
-        free = replace(self.prices, transfer_s=np.zeros_like(self.prices.transfer_s))
+        transfers = self.prices.transfers
+        free = replace(self.prices, transfers=transfers._replace(time_s=np.zeros_like(transfers.time_s)))
         return schedule(self.rebuilt, free).span_s
 
     @cached_property
@@ -94,5 +98,14 @@ def replay(
             f"replay.straggler_rank={changes.straggler_rank} is not recorded. Choose from: {known}."
         )
     costs = {rank: _operation_costs(rank, recording, recorded, scenario) for rank, recording in ranks.items()}
-    transfer_s, size_bytes = transfer_times_s(rebuilt.meetings, recorded, scenario)
-    return ReplayResult(rebuilt, Prices(costs, transfer_s, size_bytes, changes.host_speedup, 0.0))
+    added_s = float(launch_added_s(scaled_links(scenario)) - launch_added_s(scaled_links(recorded)))
+
+    def under(links: Interconnect) -> ReplayResult:
+        transfers = transfer_prices(rebuilt.meetings, recorded, scenario, links)
+        prices = Prices(costs, transfers, changes.host_speedup, max(added_s, 0.0))
+        return ReplayResult(rebuilt, with_shared_sms(rebuilt, prices))
+
+    links, security = scaled_links(scenario), scenario.security
+    if security.idle_sms and security.sm_share == "auto" and security != recorded.security:
+        return min((under(links.with_ciphers(share)) for share in SM_SHARES), key=lambda run: run.replayed_s)
+    return under(links)

@@ -11,6 +11,7 @@ from rackcast.models.simulation.graph import NONE, GraphBuilder, TaskGraph
 from rackcast.models.simulation.replay.dependencies import RankGraph
 from rackcast.models.simulation.replay.rebuild import RebuiltJob
 from rackcast.models.simulation.replay.recording import NS, UNKNOWN, Floats, Integers, Kind
+from rackcast.models.simulation.replay.transfer_prices import TransferPrices
 
 _HOST_STREAM = 0
 
@@ -31,8 +32,7 @@ class Prices:
     """What the work costs under a scenario. `operations` is by rank, and leaves collectives at zero."""
 
     operations: dict[int, KernelCost]
-    transfer_s: Floats  # of each meeting
-    size_bytes: Floats
+    transfers: TransferPrices
     host_speedup: float
     launch_added_s: float
 
@@ -58,7 +58,8 @@ class Schedule:
         return max(float(timeline.end_s.max()) for timeline in self.timelines.values())
 
 
-def _per_operation(of_meeting: Floats, meeting: Integers) -> Floats:
+def per_operation(of_meeting: Floats, meeting: Integers) -> Floats:
+    """Each operation's value, or 0 if it is no collective."""
     return np.append(of_meeting, 0.0)[meeting]
 
 
@@ -67,7 +68,7 @@ def _add_host(builder: GraphBuilder, rank: int, graph: RankGraph, prices: Prices
     host, speedup = graph.host, prices.host_speedup
     late_s, cause = (late_s / speedup, Cause.HOST) if graph.opens_idle else (late_s, Cause.BEFORE_TRACE)
     opening = builder.tasks(rank, _HOST_STREAM, [late_s], cause)
-    busy_s = host.wake_ns * NS / speedup + host.is_launch * prices.launch_added_s
+    busy_s = host.wake_ns * NS / speedup + graph.launches_kernel * prices.launch_added_s
     tasks = np.concatenate([opening, builder.tasks(rank, _HOST_STREAM, busy_s, Cause.HOST)])
     work_s = host.work_ns * NS
     work_s[:1] = graph.host_opens_s
@@ -80,7 +81,7 @@ def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, In
     for cause in Cause:
         builder.label(cause.name.lower())
     builder.transfers(np.full(len(meetings.rows), builder.route()))
-    meeting_s = prices.transfer_s + meetings.rows["absent_wait_s"]
+    meeting_s = prices.transfers.time_s + meetings.rows["absent_wait_s"]
     tasks_of = {}
     for rank, late_s in rebuilt.late_starts_s.items():
         graph, meeting = rebuilt.graphs[rank], meetings.of_operation[rank]
@@ -89,7 +90,7 @@ def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, In
         tasks = tasks_of[rank] = builder.tasks(
             rank,
             stream=_HOST_STREAM + 1 + np.unique(operations["stream"], return_inverse=True)[1],
-            duration_s=prices.operations[rank].time_s + _per_operation(meeting_s, meeting),
+            duration_s=prices.operations[rank].time_s + per_operation(meeting_s, meeting),
             label=np.where(operations["kind"] == Kind.COMMUNICATION, Cause.TRANSFER, Cause.KERNELS),
             transfer=np.where(meeting == UNKNOWN, NONE, meeting),
         )
@@ -105,14 +106,16 @@ def _critical_s(
     graph: TaskGraph, execution: Execution, absent_wait_s: Floats, first_s: float, last_s: float
 ) -> dict[int, Floats]:
     """Split the path between two times by rank and cause. A lag next to a host event is the host's."""
-    path = execution.critical_path()
+    # The path is traced back from the last GPU operation, though host events may follow that.
+    gpu_ends_s = np.where(graph.tasks.stream == _HOST_STREAM, -np.inf, execution.end_s)
+    path = replace(execution, end_s=gpu_ends_s).critical_path()
     labels, ranks = graph.tasks.label[path], graph.tasks.rank[path]
     starts_s, ends_s = (
         np.clip(times[path], first_s, last_s) for times in (execution.start_s, execution.end_s)
     )
     lags_s = starts_s - np.concatenate([[first_s], ends_s[:-1]])
     by_host = (labels == Cause.HOST) | (np.roll(labels, 1) == Cause.HOST)
-    waited_s = _per_operation(absent_wait_s, graph.tasks.transfer[path])
+    waited_s = per_operation(absent_wait_s, graph.tasks.transfer[path])
     numbers, rows = np.unique(ranks, return_inverse=True)
     totals_s = np.zeros((len(numbers), len(Cause)))
     np.add.at(totals_s, (rows, labels), ends_s - starts_s - waited_s)
@@ -131,19 +134,10 @@ def schedule(rebuilt: RebuiltJob, prices: Prices) -> Schedule:
         rank: Timeline(
             start_s=execution.ready_s[tasks] - first_s,
             end_s=execution.end_s[tasks] - first_s,
-            transfer_s=_per_operation(prices.transfer_s, meetings.of_operation[rank]),
-            size_bytes=_per_operation(prices.size_bytes, meetings.of_operation[rank]),
+            transfer_s=per_operation(prices.transfers.time_s, meetings.of_operation[rank]),
+            size_bytes=per_operation(prices.transfers.size_bytes, meetings.of_operation[rank]),
             cost=prices.operations[rank],
         )
         for rank, tasks in tasks_of.items()
     }
-    # The path must end at the last GPU operation, not at a host event after it.
-    to_last = replace(
-        execution,
-        end_s=np.where(
-            graph.tasks.stream == _HOST_STREAM,
-            np.minimum(execution.end_s, np.nextafter(last_s, 0)),
-            execution.end_s,
-        ),
-    )
-    return Schedule(timelines, _critical_s(graph, to_last, meetings.rows["absent_wait_s"], first_s, last_s))
+    return Schedule(timelines, _critical_s(graph, execution, meetings.rows["absent_wait_s"], first_s, last_s))

@@ -1,6 +1,7 @@
 """Reprice recorded collectives through the cost model: other links, another mode, or more ranks."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +11,23 @@ from rackcast.models.simulation.replay.kernel_prices import BYTES_LADDER, size_t
 from rackcast.models.simulation.replay.matching import Meetings
 from rackcast.models.simulation.replay.recording import UNKNOWN, Exchange, Floats, ProcessGroup
 from rackcast.models.specs.scenario import Scenario
-from rackcast.models.specs.security import Security
-from rackcast.models.transfers import Interconnect, transfer_time_s
+from rackcast.models.transfers import Interconnect, cheapest_route, transfer_time_s
 
 # As Megatron, torchtitan's device mesh and Rackcast's simulator describe their groups.
 _DATA_PARALLEL = re.compile(r"data_parallel|fsdp|(^|[_ ])e?dp($|[_ ])", re.IGNORECASE)
 _UNDESCRIBED = ("", "undefined", "default_pg")
 
 
-def _links(scenario: Scenario) -> Interconnect:
+class TransferPrices(NamedTuple):
+    """One value for each meeting."""
+
+    time_s: Floats
+    size_bytes: Floats
+    sm_s: Floats  # whole-GPU seconds that co-encryption takes
+
+
+def scaled_links(scenario: Scenario) -> Interconnect:
+    """The scenario's links, at `replay.link_rate`."""
     rate, gpu, topology = scenario.replay.link_rate, scenario.hardware, scenario.topology
     mesh, nic = (value and value * rate for value in (gpu.mesh_link_gb_per_s, topology.nic_gbps_per_gpu))
     return Interconnect.of(
@@ -55,51 +64,62 @@ def growing_groups(meetings: Meetings, recorded: Scenario, scenario: Scenario) -
     return tuple(found)
 
 
-def _placed(links: Interconnect, group: ProcessGroup, size: int) -> Group:
-    if size != len(group.ranks):
+def _placed(links: Interconnect, exchange: Exchange, group: ProcessGroup, size: int) -> Group:
+    if size == len(group.ranks):
+        blocks = (links.fabric.wiring.scaleup_domain, links.fabric.wiring.leaf_gpus)
+        domains, leaves = (len({rank // int(block) for rank in group.ranks}) for block in blocks)
+        placed = Group(size, domains, min(leaves, domains))
+    else:
         stride = abs(group.ranks[1] - group.ranks[0]) if len(group.ranks) > 1 else 1
-        return place(links.fabric, size, max(stride, 1))
-    wiring = links.fabric.wiring
-    blocks = (wiring.scaleup_domain, wiring.leaf_gpus)
-    domains, leaves = (len({rank // int(block) for rank in group.ranks}) for block in blocks)
-    return Group(size, domains, min(leaves, domains))
-
-
-def _price_s(links: Interconnect, exchange: Exchange, sizes: Floats, group: Group) -> Floats:
-    """A kernel that names no collective is priced as an all-reduce."""
+        placed = place(links.fabric, size, max(stride, 1))
     if exchange is Exchange.SEND_RECV:
-        group = Group(2, min(group.domains, 2), min(group.leaves, 2))
-    collective = "all_reduce" if exchange is Exchange.OTHER else exchange.name.lower()
-    return np.asarray(transfer_time_s(links, collective, sizes, group)) + np.zeros_like(sizes)
+        return Group(min(size, 2), min(placed.domains, 2), min(placed.leaves, 2))
+    return placed
 
 
-def transfer_times_s(meetings: Meetings, recorded: Scenario, scenario: Scenario) -> tuple[Floats, Floats]:
-    """Each meeting's transfer time under the scenario, and its size.
+def _sm_s_per_byte(links: Interconnect, collective: str, size_bytes: float, group: Group) -> float:
+    if links.protection is None:
+        return 0.0
+    phases = cheapest_route(links, collective, size_bytes, group).phases
+    return float(
+        sum(load.time_s for phase in phases for load in phase.loads if load.link == "sms") / size_bytes
+    )
 
-    Links and ranks scale the recorded time by the ratio of the model's prices. A security mode then adds
-    its modelled cost, since whatever slowed the recorded transfer doesn't also slow a cipher.
+
+def transfer_prices(
+    meetings: Meetings, recorded: Scenario, scenario: Scenario, now: Interconnect
+) -> TransferPrices:
+    """Links and ranks scale the recorded time by the ratio of the model's prices.
+
+    A security mode then adds its modelled cost: whatever slowed the recorded transfer doesn't slow a cipher.
     """
     rows = meetings.rows
-    times_s, sizes = rows["transfer_s"].copy(), rows["size_bytes"].astype(float)
+    times_s, sizes, sm_s = rows["transfer_s"].copy(), rows["size_bytes"].astype(float), np.zeros(len(rows))
     growing = growing_groups(meetings, recorded, scenario)
-    then, now = _links(recorded), _links(scenario)
-    adds_security = scenario.security.enabled and not recorded.security.enabled
-    plain = _links(scenario.changed(security=Security())) if adds_security else now
+    then = scaled_links(recorded)
+    alike = now if recorded.security.enabled else now.plain
     for code, index in sorted(set(rows[["exchange", "group"]].tolist())):
         exchange, group = Exchange(code), meetings.groups[index]
         if group.size < 2:
             continue
-        own = (rows["exchange"] == code) & (rows["group"] == index)
-        growth = scenario.topology.gpus / recorded.topology.gpus if group in growing else 1
+        # A kernel that names no collective is priced as an all-reduce.
+        collective = (exchange or Exchange.ALL_REDUCE).name.lower()
+        size = (
+            group.size * scenario.topology.gpus // recorded.topology.gpus if group in growing else group.size
+        )
         placed_then, placed_now = (
-            _placed(then, group, group.size),
-            _placed(now, group, round(group.size * growth)),
+            _placed(then, exchange, group, group.size),
+            _placed(now, exchange, group, size),
         )
+        own = (rows["exchange"] == code) & (rows["group"] == index)
         unsized = own & (rows["size_bytes"] == UNKNOWN)
-        ladder_s = _price_s(then, exchange, BYTES_LADDER, placed_then)
+        ladder_s = transfer_time_s(then, collective, BYTES_LADDER, placed_then)
         sizes[unsized] = size_that_takes(times_s[unsized], ladder_s)
-        plain_s, now_s = (_price_s(links, exchange, sizes[own], placed_now) for links in (plain, now))
-        times_s[own] = times_s[own] * (plain_s / _price_s(then, exchange, sizes[own], placed_then)) + (
-            now_s - plain_s
+        then_s = transfer_time_s(then, collective, sizes[own], placed_then)
+        alike_s, now_s = (
+            transfer_time_s(links, collective, sizes[own], placed_now) for links in (alike, now)
         )
-    return np.maximum(times_s, 0) * (not scenario.replay.free_communication), np.maximum(sizes, 0)
+        times_s[own] = times_s[own] * (alike_s / then_s) + (now_s - alike_s)
+        sm_s[own] = sizes[own] * _sm_s_per_byte(now, collective, max(sizes[own].max(), 1), placed_now)
+    paid = not scenario.replay.free_communication
+    return TransferPrices(np.maximum(times_s, 0) * paid, np.maximum(sizes, 0), sm_s * paid)

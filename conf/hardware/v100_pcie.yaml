@@ -1,0 +1,7 @@
+defaults: [v100_sxm, _self_]
+name: v100_pcie
+dense_bf16_tflops: 112
+boost_clock_mhz: 1380
+tdp_w: 250
+scaleup_kind: pcie
+scaleup_gb_per_s: 16

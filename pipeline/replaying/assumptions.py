@@ -1,0 +1,74 @@
+"""What a replay had to assume, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rackcast.models.security.support import security_warnings
+from rackcast.models.simulation.replay.rebuild import RebuiltJob
+from rackcast.models.simulation.replay.recording import UNKNOWN
+from rackcast.models.simulation.replay.transfer_prices import growing_groups
+from rackcast.models.specs.scenario import Scenario
+from rackcast.pipeline.replaying.cluster import RecordedCluster
+
+RANKS_LISTED = 8
+# Assumed: ranks whose windows open at different moments leave fewer collectives than this unmatched.
+USUAL_UNMATCHED_SHARE = 0.25
+
+
+def _about_ranks(rebuilt: RebuiltJob) -> Iterator[str]:
+    job, meetings = rebuilt.job, rebuilt.meetings
+    if job.first.simulated_on is not None:
+        yield "This trace is simulated, not measured."
+        return
+    if not job.first.timed:
+        yield "Chakra traces have no start times, so there is no recorded span, and host gaps are left out."
+    missing = job.world_size - len(job.ranks)
+    if missing:
+        first = [str(rank) for rank in range(len(job.ranks) + RANKS_LISTED) if rank not in job.ranks]
+        listed = ", ".join(first[: min(missing, RANKS_LISTED)]) + (", ..." if missing > RANKS_LISTED else "")
+        yield (
+            f"{len(job.ranks)} of {job.world_size} ranks recorded (missing: {listed}). The others are assumed to "
+            "keep them waiting as long as they did. The quickest collective of each size counts as pure "
+            "transfer, so transfer times are upper bounds."
+        )
+    elif len(meetings.rows):
+        alone = np.mean(meetings.rows["members"] == 1)
+        if alone > USUAL_UNMATCHED_SHARE:
+            yield (
+                f"{alone:.0%} of the collectives have no partner in these files, so their waiting may count as "
+                "transfer. Give every rank of one profiling window."
+            )
+
+
+def _about_changes(rebuilt: RebuiltJob, cluster: RecordedCluster, scenario: Scenario) -> Iterator[str]:
+    recorded, rows = cluster.scenario, rebuilt.meetings.rows
+    same_cluster = all(
+        getattr(scenario, key) == getattr(recorded, key) for key in ("hardware", "topology", "security")
+    )
+    if same_cluster and scenario.replay.link_rate == 1:
+        return
+    if not cluster.gpu_is_known:
+        yield (
+            f"The recorded GPU is {cluster.gpu_label}, so it is priced as {recorded.hardware.name}. "
+            "Name it with replay.recorded_hardware."
+        )
+    if rebuilt.job.first.simulated_on is None and recorded.topology.gpus > recorded.scaleup_domain:
+        yield (
+            f"The recorded cluster is taken to have {recorded.gpus_per_node} GPUs in a server and "
+            f"{recorded.topology.nic_gbps_per_gpu:g} Gb/s for each. Set replay.recorded_gpus_per_node and "
+            "replay.recorded_nic_gbps_per_gpu if not."
+        )
+    if unsized := int(np.sum(rows["size_bytes"] == UNKNOWN)):
+        yield f"{unsized} of {len(rows)} collectives have no recorded size. It is inferred from their duration."
+    if groups := growing_groups(rebuilt.meetings, recorded, scenario):
+        names = ", ".join(sorted({group.description or group.name or "the whole job" for group in groups}))
+        yield (
+            f"The groups taken as data-parallel are: {names}. Each GPU keeps its recorded work, and added ranks "
+            "copy the recorded ones. Set replay.data_parallel_groups to choose others."
+        )
+    yield from security_warnings(scenario)
+
+
+def assumptions(rebuilt: RebuiltJob, cluster: RecordedCluster, scenario: Scenario) -> list[str]:
+    return [*rebuilt.job.warnings, *_about_ranks(rebuilt), *_about_changes(rebuilt, cluster, scenario)]

@@ -1,0 +1,34 @@
+"""A replay's result as JSON fields."""
+
+from typing import Any
+
+from rackcast.models.simulation.replay.recording import NS, span_ns
+from rackcast.models.simulation.replay.run import ReplayResult
+
+
+def rank_rows(result: ReplayResult) -> list[dict[str, Any]]:
+    rebuilt = result.rebuilt
+    return [
+        {
+            "rank": rank,
+            "recorded_s": span_ns(recording.operations) * NS if recording.timed else None,
+            "replayed_s": float(result.timelines[rank].end_s.max() - result.timelines[rank].start_s.min()),
+            "clock_offset_s": rebuilt.meetings.clock_offset_ns[rank] * NS,
+            "breakdown_s": result.rank_breakdowns_s[rank],
+        }
+        for rank, recording in rebuilt.job.ranks.items()
+    ]
+
+
+def job_fields(result: ReplayResult) -> dict[str, Any]:
+    diagnosis = result.diagnosis
+    return {
+        "recorded_s": result.recorded_s,
+        "replayed_s": result.replayed_s,
+        "free_communication_s": result.free_communication_s,
+        "limited_by": diagnosis.limited_by,
+        "limiting_rank": diagnosis.limiting_rank,
+        "diagnosis": diagnosis.text,
+        "world_size": result.rebuilt.job.world_size,
+        "collectives": len(result.rebuilt.meetings.rows),
+    }
