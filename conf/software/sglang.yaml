@@ -2,3 +2,4 @@
 name: sglang
 kind: serving
 family: sglang
+mixes_batches: false

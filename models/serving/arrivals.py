@@ -1,0 +1,116 @@
+"""Seeded requests: gamma renewal arrivals, a closed loop, or all at time zero."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from rackcast.models.errors import InputError
+from rackcast.models.serving.requests import Requests
+from rackcast.models.serving.tenants import Lengths, Service
+from rackcast.models.specs.serving import ServingWorkload
+
+MAX_REQUESTS = 20_000_000
+REQUESTS_PER_CLIENT = 10
+OFFLINE_REQUESTS = 1000
+# Real lengths stop at a context limit, so the log-normal is cut this many deviations above its median.
+TAIL_DEVIATIONS = 2.75
+
+
+def generate(workload: ServingWorkload, services: Sequence[Service], seed: int) -> Requests:
+    """Each tenant has random streams of its own, so changing one leaves the others' requests as they were."""
+    total_per_s = sum(service.rate_per_s for service in services)
+    columns = []
+    for index, service in enumerate(services):
+        gaps, inputs, outputs = (np.random.default_rng([seed, index, stream]) for stream in range(3))
+        arrival_s = _arrivals(workload, service, service.rate_per_s / total_per_s, len(services), gaps)
+        count = len(arrival_s)
+        columns.append(
+            (
+                arrival_s,
+                np.full(count, index),
+                _draw(service.inputs, count, inputs),
+                _draw(service.outputs, count, outputs),
+            )
+        )
+    arrival_s, tenant, input_tokens, output_tokens = (
+        np.concatenate(column) for column in zip(*columns, strict=True)
+    )
+    requests = Requests(
+        arrival_s, tenant, input_tokens, output_tokens, tuple(s.name for s in services)
+    ).in_order()
+    if not len(requests):
+        raise InputError("No request arrives in the time given. Raise workload.duration_s or the rate.")
+    return requests.take(slice(workload.requests))
+
+
+def replay(workload: ServingWorkload, recorded: Requests) -> Requests:
+    """A trace as the workload asks for it: its first requests, at another rate, or without its times."""
+    requests = recorded.take(slice(workload.requests))
+    arrival_s = requests.arrival_s - requests.arrival_s[0]
+    if workload.offline or workload.concurrency:
+        arrival_s = np.zeros(len(requests))
+    elif workload.rate_per_s:
+        if not requests.span_s:
+            raise InputError(
+                "The trace's requests all arrive at once, so it has no rate to change. Drop rate_per_s."
+            )
+        arrival_s *= len(requests) / requests.span_s / workload.rate_per_s
+    return replace(requests, arrival_s=arrival_s)
+
+
+def _arrivals(
+    workload: ServingWorkload, service: Service, share: float, tenants: int, random: np.random.Generator
+) -> NDArray[np.float64]:
+    if workload.concurrency:
+        count = (
+            workload.requests / tenants if workload.requests else REQUESTS_PER_CLIENT * workload.concurrency
+        )
+        return np.zeros(_checked(count))
+    if workload.offline:
+        return np.zeros(_checked((workload.requests or OFFLINE_REQUESTS) * share))
+    # Gaps are drawn at a rate of one, then time is bent to follow the rate's steps.
+    times_s, expected = _expected_arrivals(service, np.inf if workload.requests else workload.duration_s)
+    limit = expected[-1] if workload.requests is None else np.inf
+    count = _checked(workload.requests or limit)
+    positions = np.cumsum(_gaps(service.arrival_cv, count, random))
+    while not workload.requests and positions[-1] < limit:
+        positions = np.append(
+            positions, positions[-1] + np.cumsum(_gaps(service.arrival_cv, count + 16, random))
+        )
+    arrival_s: NDArray[np.float64] = np.interp(positions[positions < expected[-1]], expected, times_s)
+    return arrival_s
+
+
+def _expected_arrivals(
+    service: Service, duration_s: float
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The times at which the rate changes, and the requests expected by each."""
+    steps = [(0.0, 1.0), *(step for step in service.rate_steps if step[0] < duration_s)]
+    end_s = min(duration_s, steps[-1][0] + 2 * MAX_REQUESTS / service.rate_per_s)
+    times_s = np.array([*(time_s for time_s, _ in steps), end_s])
+    each = np.diff(times_s) * service.rate_per_s * np.array([factor for _, factor in steps])
+    return times_s, np.concatenate([[0.0], np.cumsum(each)])
+
+
+def _gaps(cv: float, count: int, random: np.random.Generator) -> NDArray[np.float64]:
+    return random.gamma(1 / cv**2, cv**2, count) if cv else np.ones(count)
+
+
+def _draw(lengths: Lengths, count: int, random: np.random.Generator) -> NDArray[np.int64]:
+    sigma, kept = np.sqrt(np.log1p(lengths.cv**2)), ndtr(TAIL_DEVIATIONS)
+    mean_of_kept = np.exp(sigma**2 / 2) * ndtr(TAIL_DEVIATIONS - sigma) / kept
+    drawn = lengths.mean / mean_of_kept * np.exp(sigma * ndtri(kept * random.uniform(1e-12, 1, count)))
+    tokens: NDArray[np.int64] = np.maximum(np.round(drawn), 1).astype(np.int64)
+    return tokens
+
+
+def _checked(count: float) -> int:
+    if count > MAX_REQUESTS:
+        raise InputError(
+            f"The workload has about {count:,.0f} requests, and the limit is {MAX_REQUESTS:,}. "
+            "Lower workload.duration_s, workload.requests or the rate."
+        )
+    return max(int(np.ceil(count)), 1)

@@ -1,0 +1,79 @@
+"""Where every usable byte of the cluster is, at each tick."""
+
+from array import array
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rackcast.models.serving.engine.memory import STAGING_BUFFERS, Pool
+from rackcast.models.serving.engine.replica import Replica
+from rackcast.models.serving.tiers.context import Context
+
+# These sum to the usable memory of all GPUs.
+PARTS = ("weights", "kv", "slack", "staging", "lent", "idle")
+
+
+class MemoryHistory(NamedTuple):
+    """Bytes over all GPUs, with a row for each sample."""
+
+    time_s: NDArray[np.float64]
+    weights: NDArray[np.float64]
+    kv: NDArray[np.float64]
+    slack: NDArray[np.float64]  # the unused ends of blocks and slabs, and blocks awaiting their tokens
+    staging: NDArray[np.float64]  # buffers for streamed layers, and room reserved for moves
+    lent: NDArray[np.float64]
+    idle: NDArray[np.float64]
+    stranded: NDArray[np.float64]  # idle, not wanted by its owner, and closed to everyone else
+    unmet: NDArray[np.float64]
+
+
+class Census:
+    def __init__(self, context: Context, replicas: list[Replica], pools: list[Pool]) -> None:
+        self._context = context
+        self._replicas = replicas
+        self._pools = pools
+        self._rows = array("d")
+        self._idle_bytes = array("d")
+
+    def take(self) -> None:
+        weights = kv = slack = lent = stranded = unmet = 0
+        staging = sum(len(pools) * size_bytes for pools, size_bytes in self._context.in_flight.values())
+        unmet_of = {}
+        for replica in self._replicas:
+            ranks, layers = len(replica.gpus), replica.weights
+            weights += ranks * (layers.layers - layers.offloaded) * layers.layer_bytes
+            buffers = STAGING_BUFFERS if layers.streamed_layers else 0
+            staging += ranks * (buffers * layers.layer_bytes + layers.reserved_bytes)
+            if replica.kv.held_bytes:
+                used_bytes = _live_kv_bytes(replica)
+                kv += ranks * used_bytes
+                slack += ranks * (replica.kv.held_bytes - used_bytes)
+            if replica.blocked:
+                unmet_of[replica] = replica.unmet_bytes()
+                unmet += ranks * unmet_of[replica]
+        for pool in self._pools:
+            lent += sum([lease.size_bytes for lease in pool.lent])
+            wanted_bytes = sum([unmet_of.get(replica, 0) for replica in pool.replicas]) if unmet_of else 0
+            stranded += max(pool.free_bytes - wanted_bytes - pool.offer_bytes, 0)
+        idle = [pool.free_bytes for pool in self._pools]
+        self._idle_bytes.extend(idle)
+        self._rows.extend(
+            [self._context.events.now_s, weights, kv, slack, staging, lent, sum(idle), stranded, unmet]
+        )
+
+    def history(self) -> MemoryHistory:
+        return MemoryHistory(*np.array(self._rows).reshape(-1, len(MemoryHistory._fields)).T)
+
+    def idle_by_pool(self) -> NDArray[np.float64]:
+        return np.array(self._idle_bytes).reshape(-1, len(self._pools))
+
+
+def _live_kv_bytes(replica: Replica) -> int:
+    """Tokens of running requests, counting a prompt in full from its admission."""
+    prompts = {request for request, _ in replica.chunks} | (
+        {replica.prefilling} if replica.prefilling else set()
+    )
+    tokens = replica.batch.context_tokens + sum([request.prompt_tokens for request in prompts])
+    kv = replica.kv
+    return max(tokens * (kv.block_bytes // replica.batch.block_tokens) - kv.remote_blocks * kv.block_bytes, 0)

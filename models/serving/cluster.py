@@ -1,0 +1,99 @@
+"""The event loop of a serving cluster."""
+
+from heapq import heappop
+
+from rackcast.models.serving.census import Census
+from rackcast.models.serving.engine.events import TICK, Events
+from rackcast.models.serving.engine.log import Log
+from rackcast.models.serving.engine.memory import Pool
+from rackcast.models.serving.engine.replica import Replica
+from rackcast.models.serving.engine.rounds import Rounds
+from rackcast.models.serving.engine.scheduler import Scheduler
+from rackcast.models.serving.requests import Requests
+from rackcast.models.serving.routing import Router
+from rackcast.models.serving.tiers.context import Context
+from rackcast.models.serving.tiers.lending import Lending
+from rackcast.models.serving.tiers.links import Links
+from rackcast.models.serving.tiers.migration import Migration
+from rackcast.models.serving.tiers.paths import Paths
+from rackcast.models.serving.tiers.pressure import Pressure
+from rackcast.models.specs.serving import ServingPolicy
+
+TICK_S = 1.0
+# After this many ticks with no request anywhere the controller is at rest, and sleeps until the next one.
+IDLE_TICKS = 60
+STUCK_TICKS = 1000
+
+
+class Cluster:
+    def __init__(
+        self,
+        replicas: list[Replica],
+        pools: list[Pool],
+        paths: Paths,
+        policy: ServingPolicy,
+        requests: Requests,
+        clients: int | None,
+        jump: bool = True,
+    ) -> None:
+        """Without `jump`, every iteration is an event of its own. The results are the same."""
+        self.replicas, self.pools = replicas, pools
+        self.gpus = pools[-1].gpu + 1
+        events, log = Events(), Log(len(requests))
+        rounds = Rounds(events, log, self.gpus, jump)
+        links = Links(events, rounds, paths, replicas)
+        lending = Lending(pools if policy.offload == "peer" else [], rounds, links)
+        self.context = context = Context(policy, events, log, rounds, links, lending)
+        self.pressure = Pressure(context)
+        self.router = Router(context, replicas, requests, clients)
+        self.census = Census(context, replicas, pools)
+        self._migration = (
+            Migration(context, self.pressure.mover, replicas, pools) if policy.migration else None
+        )
+        rounds.scheduler = Scheduler(events, log, self.pressure, rounds.wake)
+        rounds.on_finish = self.router.finished
+        for replica in replicas:
+            rounds.seat(replica)
+        self._ticked_s = 0.0
+        self._quiet_ticks = self._logged = 0
+
+    def run(self) -> None:
+        events, rounds, router = self.context.events, self.context.rounds, self.router
+        self.pressure.tick(self.replicas, first=True)
+        self.census.take()
+        events.at(TICK_S, TICK, self.tick)
+        while router.open_requests:
+            events.now_s, _, _, action = heappop(events.queue)
+            action()
+            if rounds.woken:
+                rounds.start_woken()
+        self.context.links.refresh()
+        self.census.take()
+
+    def tick(self) -> None:
+        context, now_s = self.context, self.context.events.now_s
+        for gpu in range(self.gpus):
+            context.rounds.settle(gpu)
+        if context.policy.offload != "none":
+            self.pressure.tick(self.replicas)
+            if context.links.in_use:
+                context.links.refresh()
+        if self._migration:
+            self._migration.tick(now_s - self._ticked_s)
+        for replica in self.replicas:
+            if replica.load and not replica.iterating:
+                context.rounds.wake(replica.gpus)
+        self.census.take()
+        self._ticked_s = now_s
+        context.events.at(self._next_tick_s(), TICK, self.tick)
+
+    def _next_tick_s(self) -> float:
+        logged = len(self.context.log.stretch_values)
+        working = logged > self._logged or any(one.iterating or one.weights.moving for one in self.replicas)
+        self._logged, self._quiet_ticks = logged, 0 if working else self._quiet_ticks + 1
+        if self._quiet_ticks >= IDLE_TICKS and not any(replica.load for replica in self.replicas):
+            self._quiet_ticks = IDLE_TICKS
+            return max(self._ticked_s + TICK_S, self.router.next_arrival_s // TICK_S * TICK_S)
+        if self._quiet_ticks > STUCK_TICKS:
+            raise RuntimeError(f"The serving simulation made no progress after {self._ticked_s:.0f} s.")
+        return self._ticked_s + TICK_S

@@ -1,0 +1,171 @@
+"""An iteration's cost, tabulated once for a replica so that the engine only looks it up."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rackcast.models.columns import Array
+from rackcast.models.errors import InputError
+from rackcast.models.kernels import Device, KernelCost
+from rackcast.models.security.terms import Terms
+from rackcast.models.serving import operators
+from rackcast.models.serving.engine.log import Stretches
+from rackcast.models.serving.shard import Shard
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.specs.serving import EngineFit
+from rackcast.models.transfers import Interconnect
+
+Table = NDArray[np.float64]
+
+# The rows of every table. The first are priced amounts, in the order of the coefficients that they take.
+COEFFICIENTS = (
+    "dense_scale",
+    "expert_scale",
+    "attention_scale",
+    "collective_scale",
+    "iteration_s",
+    "sequence_s",
+)
+DENSE, EXPERT, ATTENTION, COLLECTIVE, ITERATIONS, SEQUENCES = range(len(COEFFICIENTS))
+TOLL_S, COMPUTE_S, MEMORY_S, FLOPS, HBM_BYTES, LINK_BYTES = range(
+    len(COEFFICIENTS), ROWS := len(COEFFICIENTS) + 6
+)
+
+# Decode attention is taken as the straight line through its prices at these two contexts.
+SHORT_CONTEXT, LONG_CONTEXT = 512, 8192
+# Beyond this length, prefill attention costs the same for each query-key pair.
+LONGEST_PROMPT = 16_384
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """What iterations are made of. Columns are counts from zero."""
+
+    by_tokens: Table
+    by_emitted: Table
+    by_decodes: Table
+    context_token: Table  # for each cached token, by decodes
+    pair: Table  # for each query-key pair of a prefill, by the prompt's length so far
+    prefill_floor: Table  # one column
+
+    def of(self, run: Stretches, attention_scale: float) -> Table:
+        """A column for each stretch of a run."""
+        tokens, emitted, decodes = (column.astype(int) for column in (run.tokens, run.emitted, run.decodes))
+        mean_context = run.first_context_tokens + run.decodes * (run.iterations - 1) / 2
+        # Only its time is logged, so a prefill's attention is given the mix of a long prompt's.
+        pairs = run.prefill_attention_s / (attention_scale * self.pair[ATTENTION, -1])
+        each: Table = (
+            self.by_tokens[:, tokens]
+            + self.by_emitted[:, emitted]
+            + self.by_decodes[:, decodes]
+            + self.context_token[:, decodes] * mean_context
+            + self.pair[:, -1:] * pairs
+        )
+        return each * run.iterations
+
+
+class IterationCosts:
+    """Seconds as plain lists, which Python indexes fastest."""
+
+    def __init__(self, work: Work, fit: EngineFit, hbm_bytes_per_s: float) -> None:
+        self.work, self.fit, self.hbm_bytes_per_s = work, fit, hbm_bytes_per_s
+        self.by_tokens_s: list[float] = self.seconds(work.by_tokens).tolist()
+        self.by_emitted_s: list[float] = self.seconds(work.by_emitted).tolist()
+        self.by_decodes_s: list[float] = self.seconds(work.by_decodes).tolist()
+        self.context_token_s: list[float] = self.seconds(work.context_token).tolist()
+        self.prefill_floor_s = float(self.seconds(work.prefill_floor)[0])
+        self._pair_s: list[float] = self.seconds(work.pair).tolist()
+
+    def seconds(self, table: Table) -> Table:
+        coefficients = np.array([getattr(self.fit, name) for name in COEFFICIENTS])
+        time_s: Table = coefficients @ table[: len(COEFFICIENTS)] + table[TOLL_S]
+        return time_s
+
+    @cached_property
+    def by_tokens_bytes(self) -> list[float]:
+        return list(self.work.by_tokens[HBM_BYTES].tolist())
+
+    @cached_property
+    def collective_bytes_per_s(self) -> float:
+        """The most that the replica's collectives send, as a mean over an iteration."""
+        return float(np.max(self.work.by_tokens[LINK_BYTES, 1:] / self.by_tokens_s[1:]))
+
+    def chunk_attention_s(self, computed: int, tokens: int) -> float:
+        return tokens * (computed + tokens / 2) * self._pair_s[min(computed + tokens, LONGEST_PROMPT)]
+
+    def decode_s(self, sequences: int, context_tokens: float) -> float:
+        fixed_s = self.by_tokens_s[sequences] + self.by_emitted_s[sequences] + self.by_decodes_s[sequences]
+        return fixed_s + self.context_token_s[sequences] * context_tokens
+
+    def prefill_s(self, tokens: int) -> float:
+        """A prompt alone, up to its first token."""
+        budget = len(self.by_tokens_s) - 1
+        chunks = [(start, min(budget, tokens - start)) for start in range(0, tokens, budget)]
+        each_s = (self.by_tokens_s[size] + self.chunk_attention_s(start, size) for start, size in chunks)
+        return sum(each_s) + len(chunks) * self.prefill_floor_s + self.by_emitted_s[1]
+
+
+def engine_fit(scenario: Scenario) -> EngineFit:
+    fit = scenario.calibration.serving
+    return fit.engines.get(scenario.software.name, fit.generic)
+
+
+def tabulate(scenario: Scenario, shard: Shard, token_budget: int, max_sequences: int) -> IterationCosts:
+    if not scenario.hardware.supports(shard.precision):
+        raise InputError(
+            f"{scenario.hardware.name} has no {shard.precision} arithmetic, which {shard.model.name} is set "
+            "to use. Use precision=bf16 for it, or another GPU."
+        )
+    device = Device.of(scenario)
+    sequences, lengths = _grid(max_sequences), _grid(LONGEST_PROMPT)
+    head = _rows(DENSE, operators.head_kernels(device, shard, sequences))
+    head[SEQUENCES] = sequences
+    short, long = (
+        _rows(ATTENTION, operators.cached_attention(device, shard, sequences, context))
+        for context in (SHORT_CONTEXT, LONG_CONTEXT)
+    )
+    slope = (long - short) / (LONG_CONTEXT - SHORT_CONTEXT)
+    # Prompts are batched, so each pays what one more adds to a full iteration.
+    prompts = np.ceil(token_budget / lengths)
+    few, many = (
+        _rows(ATTENTION, operators.prefill_attention(device, shard, n * prompts, lengths)) for n in (1, 2)
+    )
+    work = Work(
+        by_tokens=_layer_table(scenario, device, shard, token_budget),
+        by_emitted=_filled(head, sequences),
+        by_decodes=_filled(short - slope * SHORT_CONTEXT, sequences),
+        context_token=_filled(slope / sequences, sequences),
+        pair=_filled((many - few) / (prompts * lengths**2 / 2), lengths),
+        prefill_floor=_rows(ATTENTION, operators.prefill_attention(device, shard, np.ones(1), 1)),
+    )
+    return IterationCosts(work, engine_fit(scenario), float(device.hbm_bytes_per_s))
+
+
+def _layer_table(scenario: Scenario, device: Device, shard: Shard, token_budget: int) -> Table:
+    tokens = _grid(token_budget)
+    table = _rows(DENSE, operators.dense_kernels(device, shard, tokens))
+    table += _rows(EXPERT, operators.expert_kernels(device, shard, tokens))
+    table[COLLECTIVE], table[LINK_BYTES] = operators.collectives(Interconnect.of(scenario), shard, tokens)
+    table[ITERATIONS], table[TOLL_S] = 1, Terms.of(scenario).decode_step_added_s
+    return _filled(table, tokens)
+
+
+def _grid(most: int) -> Array:
+    """Every count up to 512, where tiles make steps, then whole tiles ever further apart."""
+    tiles = np.round(np.geomspace(512, max(most, 512), 64) / 64) * 64
+    return np.unique(np.minimum(np.concatenate([np.arange(1, 513), tiles, [most]]), most))
+
+
+def _rows(kind: int, cost: KernelCost) -> Table:
+    table = np.zeros((ROWS, len(cost.time_s)))
+    table[kind], table[COMPUTE_S], table[MEMORY_S] = cost.time_s, cost.compute_s, cost.memory_s
+    table[FLOPS], table[HBM_BYTES] = cost.flops, cost.hbm_bytes
+    return table
+
+
+def _filled(table: Table, grid: Array) -> Table:
+    """A column for every count, and zeros for a count of none."""
+    counts = np.arange(grid[-1] + 1)
+    return np.array([np.interp(counts, grid, row, left=0.0) for row in table])

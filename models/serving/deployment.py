@@ -1,0 +1,105 @@
+"""How a tenant's replicas run, and what they are expected to need."""
+
+from dataclasses import dataclass, replace
+from math import exp, sqrt
+
+from rackcast.models.serving.costs import IterationCosts, tabulate
+from rackcast.models.serving.requests import Requests
+from rackcast.models.serving.shard import Shard
+from rackcast.models.serving.tenants import Service, workload_of
+from rackcast.models.specs.scenario import Scenario
+
+# Room for bursts: the number of running requests is taken as Poisson, plus this many deviations (assumed).
+BURST_DEVIATIONS = 2
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Deployment:
+    tenant: int
+    service: Service
+    costs: IterationCosts
+    token_budget: int
+    max_sequences: int
+    mixes_batches: bool
+    layer_bytes: int  # the embedding and the head are spread over the layers
+    block_bytes: int
+    # Forecasts for one replica, from the tenant's mean rate and lengths.
+    compute_load: float
+    kv_demand_bytes: float
+
+    @property
+    def tp(self) -> int:
+        return self.service.shard.tp
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.layer_bytes * self.service.shard.model.layers
+
+
+def compute_load(prefill_share: float, active_share: float, decode_s: float, slo_tpot_s: float) -> float:
+    """The share of its GPUs' time that a replica needs in order to meet its TPOT target.
+
+    Its busy fraction would not do: with continuous batching, one request keeps a GPU fully busy.
+    """
+    return prefill_share + active_share * decode_s / slo_tpot_s
+
+
+def deploy(scenario: Scenario, services: list[Service], requests: Requests) -> list[Deployment]:
+    policy = scenario.serving_policy
+    max_sequences = min(policy.max_sequences, policy.token_budget)
+    tables: dict[Shard, IterationCosts] = {}
+    deployments = []
+    for tenant, service in enumerate(services):
+        if policy.layout == "wide":
+            service = replace(service, shard=_widest(scenario, service))
+        shard = service.shard
+        if shard not in tables:
+            tables[shard] = tabulate(scenario, shard, policy.token_budget, max_sequences)
+        load, kv_tokens = _forecast(scenario, service, tables[shard], requests, tenant, max_sequences)
+        deployments.append(
+            Deployment(
+                tenant=tenant,
+                service=service,
+                costs=tables[shard],
+                token_budget=policy.token_budget,
+                max_sequences=max_sequences,
+                mixes_batches=scenario.software.mixes_batches,
+                layer_bytes=-(-shard.weight_bytes // shard.model.layers),
+                block_bytes=policy.block_tokens * shard.kv_token_bytes,
+                compute_load=load,
+                kv_demand_bytes=kv_tokens * shard.kv_token_bytes,
+            )
+        )
+    return deployments
+
+
+def _widest(scenario: Scenario, service: Service) -> Shard:
+    shard = service.shard
+    room = min(scenario.topology.gpus // service.replicas, scenario.scaleup_domain)
+    while 2 * shard.tp <= room and shard.model.heads % (2 * shard.tp) == 0:
+        shard = replace(shard, tp=2 * shard.tp)
+    return shard
+
+
+def _forecast(
+    scenario: Scenario, service: Service, costs: IterationCosts, requests: Requests, tenant: int, slots: int
+) -> tuple[float, float]:
+    """Compute load, and the KV tokens held in a burst. Running requests follow from Little's law."""
+    own = requests.take(requests.tenant == tenant)
+    if not len(own):
+        return 0.0, 0.0
+    inputs, outputs = float(own.input_tokens.mean()), float(own.output_tokens.mean())
+    context, prefill_s = inputs + outputs / 2, costs.prefill_s(round(inputs))
+    if requests.span_s:
+        rate_per_s = len(own) / requests.span_s / service.replicas
+        running = 1.0
+        for _ in range(20):
+            decode_s = costs.decode_s(max(round(running), 1), running * context)
+            running = min(rate_per_s * outputs * decode_s / max(1 - rate_per_s * prefill_s, 0.1), slots)
+    else:  # a closed loop or an offline batch goes as fast as it can
+        running = min((workload_of(scenario).concurrency or len(own)) / service.replicas, slots)
+        decode_s = costs.decode_s(max(round(running), 1), running * context)
+        rate_per_s = running / (outputs * decode_s + running * prefill_s)
+    load = compute_load(rate_per_s * prefill_s, 1 - exp(-running), decode_s, service.slo_tpot_s)
+    longest = float((own.input_tokens + own.output_tokens).max())
+    return load, longest + (running + BURST_DEVIATIONS * sqrt(running)) * context

@@ -1,0 +1,51 @@
+"""The requests of a replica that are decoding, advanced all at once in constant time."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rackcast.models.serving.engine.replica import Request
+
+
+class DecodeBatch:
+    """Every member gains one token a step, so a member is described by where it started.
+
+    A request's `computed` and `remaining` are brought up to date only when it leaves.
+    """
+
+    __slots__ = ("_by_phase", "block_tokens", "context_tokens", "endings", "step")
+
+    def __init__(self, block_tokens: int) -> None:
+        self.block_tokens = block_tokens
+        self.step = 0
+        self.context_tokens = 0
+        self.endings: list[tuple[int, int, Request]] = []  # by last step
+        # Members that need a new block at each step modulo the block size. Held twice, so slices wrap.
+        self._by_phase = [0] * (2 * block_tokens)
+
+    def add(self, request: Request) -> None:
+        request.joined_step = self.step
+        self.context_tokens += request.computed
+        self._count(request, 1)
+        insort(self.endings, (self.step + request.remaining, request.index, request))
+
+    def remove(self, request: Request) -> None:
+        del self.endings[bisect_left(self.endings, (request.joined_step + request.remaining, request.index))]
+        self._count(request, -1)
+        steps = self.step - request.joined_step
+        request.computed += steps
+        request.remaining -= steps
+        self.context_tokens -= request.computed
+
+    def new_blocks(self, steps: int, skip: int = 0) -> int:
+        """Blocks that the members open in `steps` steps, starting `skip` steps from now."""
+        cycles, rest = divmod(steps, self.block_tokens)
+        phase = (self.step + skip) % self.block_tokens
+        return cycles * len(self.endings) + sum(self._by_phase[phase : phase + rest])
+
+    def _count(self, request: Request, change: int) -> None:
+        phase = (request.joined_step - request.computed) % self.block_tokens
+        self._by_phase[phase] += change
+        self._by_phase[phase + self.block_tokens] += change

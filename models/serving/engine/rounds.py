@@ -1,0 +1,211 @@
+"""Replicas that share GPUs take one iteration each in turn: a round.
+
+While everyone only decodes, each round lasts a fixed time longer than the one before, because contexts
+grow by a token. A stretch of such rounds is one event, and is cut short when anything else happens.
+"""
+
+from bisect import insort
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import sqrt
+
+from rackcast.models.serving.engine.events import ITERATION_END, Action, Events
+from rackcast.models.serving.engine.log import Log
+from rackcast.models.serving.engine.memory import SLAB_BYTES
+from rackcast.models.serving.engine.replica import Replica, Request
+from rackcast.models.serving.engine.scheduler import Scheduler
+from rackcast.models.serving.engine.timing import Line, later_line, time_iteration
+
+NO_TIME: Line = (0.0, 0.0)
+
+
+@dataclass(slots=True, eq=False)
+class Stretch:
+    gpus: range
+    members: list[Replica]
+    start_s: float
+    first_s: float
+    growth_s: float
+    rounds: int
+
+    def time_after(self, rounds: int) -> float:
+        return self.start_s + rounds * (self.first_s + 0.5 * self.growth_s * (rounds - 1))
+
+    def rounds_ended_by(self, time_s: float) -> int:
+        """The last round is never counted, since its own event ends it."""
+        elapsed_s, linear_s = time_s - self.start_s, self.first_s - 0.5 * self.growth_s
+        rounds = int(2 * elapsed_s / (linear_s + sqrt(linear_s**2 + 2 * self.growth_s * elapsed_s)))
+        return min(rounds, self.rounds - 1)
+
+
+class Rounds:
+    scheduler: Scheduler
+    on_finish: Callable[[Replica, list[Request]], None]
+
+    def __init__(self, events: Events, log: Log, gpus: int, jump: bool) -> None:
+        self._events = events
+        self._log = log
+        self._jump = jump
+        self._stretch_on: list[Stretch | None] = [None] * gpus
+        self.residents: list[list[Replica]] = [[] for _ in range(gpus)]  # widest first
+        self.woken: dict[int, None] = {}
+
+    def seat(self, replica: Replica) -> None:
+        for gpu in replica.gpus:
+            insort(self.residents[gpu], replica, key=_widest_first)
+        self._introduce(replica.gpus)
+
+    def unseat(self, replica: Replica) -> None:
+        for gpu in replica.gpus:
+            self.residents[gpu].remove(replica)
+        self._introduce(replica.gpus)
+
+    def _introduce(self, gpus: range) -> None:
+        for replica in {replica for gpu in gpus for replica in self.residents[gpu]}:
+            neighbours = {other for gpu in replica.gpus for other in self.residents[gpu]}
+            replica.neighbours = sorted(neighbours, key=_widest_first)
+
+    def wake(self, gpus: range) -> None:
+        """Something changed on these GPUs, so their next round must be planned afresh."""
+        for gpu in gpus:
+            self.woken[gpu] = None
+
+    def at_boundary(self, replica: Replica, action: Action) -> None:
+        """Act as soon as the replica is between iterations."""
+        self.wake(replica.gpus)
+        if replica.iterating:
+            replica.at_boundary.append(action)
+        else:
+            action()
+
+    def settle(self, gpu: int) -> None:
+        """Bring a GPU's state up to the present, before anyone else reads it or takes its memory."""
+        stretch = self._stretch_on[gpu]
+        if stretch and stretch.rounds > 1:
+            self._cut(stretch)
+            if ended := stretch.rounds - 1:
+                self._commit(stretch, ended, ended)
+                stretch.start_s, stretch.rounds = stretch.time_after(ended), 1
+                stretch.first_s += ended * stretch.growth_s
+
+    def start_woken(self) -> None:
+        woken, stretch_on = self.woken, self._stretch_on
+        while woken:
+            gpu, _ = woken.popitem()
+            if stretch := stretch_on[gpu]:
+                self._cut(stretch)
+                continue
+            for widest in self.residents[gpu]:
+                if widest.load:
+                    if len(widest.gpus) == 1 or self._acquire(widest.gpus):
+                        self._start(widest)
+                    break
+
+    def _acquire(self, gpus: range) -> bool:
+        """A replica takes all of its GPUs at once, so it waits for the rounds on each to end."""
+        free = True
+        for gpu in gpus:
+            self.woken.pop(gpu, None)
+            if stretch := self._stretch_on[gpu]:
+                self._cut(stretch)
+                free = False
+        return free
+
+    def _start(self, widest: Replica) -> None:
+        members = []
+        for replica in widest.neighbours:
+            if replica.load and self.scheduler.form_batch(replica):
+                replica.iterating = True
+                members.append(replica)
+        if not members:
+            return
+        rounds = min([self._plan(replica, len(members)) for replica in members])
+        if len(members) == 1:
+            line = members[0].ends_at = (members[0].first_s, members[0].growth_s)
+        else:
+            line, rounds = _take_turns(members, rounds)
+        if rounds > 1 and (not self._jump or any([other.awaits_memory for other in widest.neighbours])):
+            rounds = 1
+        stretch = Stretch(widest.gpus, members, self._events.now_s, line[0], line[1], rounds)
+        for gpu in widest.gpus:
+            self._stretch_on[gpu] = stretch
+        self._schedule_end(stretch)
+
+    def _plan(self, replica: Replica, sharers: int) -> int:
+        """Time the iteration, and count how often it can repeat before a request ends or memory may."""
+        repeats = time_iteration(replica)
+        if replica.chunks:
+            return 1
+        batch = replica.batch
+        spare_bytes = min([pool.free_bytes for pool in replica.pools]) // sharers - SLAB_BYTES
+        blocks_each = max(spare_bytes, 0) // (replica.decodes * replica.kv.block_bytes)
+        return min(repeats, batch.endings[0][0] - batch.step, 1 + blocks_each * batch.block_tokens)
+
+    def _cut(self, stretch: Stretch) -> None:
+        if stretch.rounds > 1:
+            rounds = stretch.rounds_ended_by(self._events.now_s) + 1
+            if rounds < stretch.rounds:
+                stretch.rounds = rounds
+                self._schedule_end(stretch)
+
+    def _schedule_end(self, stretch: Stretch) -> None:
+        end_s = max(stretch.time_after(stretch.rounds), self._events.now_s)
+        self._events.at(end_s, ITERATION_END, lambda: self._end(stretch))
+
+    def _end(self, stretch: Stretch) -> None:
+        if not stretch.rounds:  # it was cut, and has ended already
+            return
+        self._commit(stretch, stretch.rounds, stretch.rounds - 1)
+        stretch.rounds = 0
+        for gpu in stretch.gpus:
+            self._stretch_on[gpu] = self.woken[gpu] = None
+        for replica in stretch.members:
+            replica.iterating = False
+            while replica.at_boundary:
+                replica.at_boundary.pop(0)()
+
+    def _commit(self, stretch: Stretch, rounds: int, begun: int) -> None:
+        """Record `rounds` rounds as ended, and take the blocks of the `begun` that followed the first."""
+        last = rounds - 1
+        last_start_s, repeats = stretch.time_after(last), 0.5 * rounds * last
+        for replica in stretch.members:
+            offset_s, offset_growth_s = replica.ends_at
+            end_s = last_start_s + offset_s + offset_growth_s * last
+            busy_s = rounds * replica.first_s + repeats * replica.growth_s
+            stall_s = rounds * replica.stall_first_s + repeats * replica.stall_growth_s
+            self._log.stretch_values.fromlist([
+                replica.index, stretch.start_s + offset_s - replica.first_s, end_s, rounds, replica.tokens,
+                replica.emitted, replica.decodes, replica.batch.context_tokens, replica.prefill_attention_s,
+                busy_s, stall_s, rounds * replica.slowdown_s, rounds * replica.stream_bytes,
+            ])  # fmt: skip
+            replica.iterations += rounds
+            replica.stall_s += stall_s
+            if replica.chunks:
+                replica.prefill_s += busy_s
+            if begun:
+                replica.kv.resize(replica.batch.new_blocks(begun, skip=1))
+            if begun == rounds:  # the next iteration is under way
+                replica.first_s += rounds * replica.growth_s
+                replica.stall_first_s += rounds * replica.stall_growth_s
+                replica.ends_at = (offset_s + rounds * offset_growth_s, offset_growth_s)
+            if finished := self.scheduler.complete(replica, rounds, end_s):
+                self.on_finish(replica, finished)
+
+
+def _widest_first(replica: Replica) -> tuple[int, int]:
+    return -len(replica.gpus), replica.index
+
+
+def _take_turns(members: list[Replica], rounds: int) -> tuple[Line, int]:
+    """The round's length. Groups are nested and come widest first, so a replica's GPUs fall free together."""
+    free_at: dict[int, Line] = {}
+    for replica in members:
+        first_s, growth_s = free_at.get(replica.gpus[0], NO_TIME)
+        replica.ends_at = (first_s + replica.first_s, growth_s + replica.growth_s)
+        for gpu in replica.gpus:
+            free_at[gpu] = replica.ends_at
+    longest = NO_TIME
+    for line in free_at.values():
+        longest, holds_for = later_line(longest, line)
+        rounds = min(rounds, holds_for)
+    return longest, rounds

@@ -1,0 +1,153 @@
+"""Continuous batching: what goes into a replica's next iteration, and what its end changes."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from rackcast.models.serving.engine.events import Events
+from rackcast.models.serving.engine.log import Log
+from rackcast.models.serving.engine.replica import Replica, Request
+
+
+class Relief(Protocol):
+    """What a policy can do for a replica that is short of memory."""
+
+    def make_room(self, replica: Replica, size_bytes: int) -> bool:
+        """Whether this much is free on every rank, now or once transfers under way have ended."""
+
+    def wake(self, replica: Replica) -> None:
+        """Bring a sleeping replica's weights back, if there is room."""
+
+    def park(self, replica: Replica, request: Request) -> bool:
+        """Start to copy a preempted request's KV out. Its blocks are freed when the copy ends."""
+
+    def in_transit(self, request: Request) -> bool:
+        """Whether a parked request's KV is being copied."""
+
+    def fetch(self, replica: Replica, request: Request) -> None:
+        """Copy a parked request's KV into the blocks just taken for it; it then decodes again."""
+
+
+class Scheduler:
+    def __init__(self, events: Events, log: Log, relief: Relief, wake: Callable[[range], None]) -> None:
+        self._events = events
+        self._log = log
+        self._relief = relief
+        self._wake = wake
+
+    def form_batch(self, replica: Replica) -> bool:
+        """Choose the next iteration's tokens and take their blocks. False if there is nothing to run."""
+        replica.blocked = replica.awaits_memory = False
+        replica.tokens = replica.decodes = 0
+        if replica.paused:
+            return False
+        if replica.weights.asleep:
+            self._relief.wake(replica)
+            return False
+        has_prompts = replica.waiting or replica.prefilling
+        if replica.deployment.mixes_batches:
+            if self._add_decodes(replica) and has_prompts:
+                self._add_prefills(replica)
+        else:
+            if has_prompts:
+                self._add_prefills(replica)
+            if not replica.chunks:
+                self._add_decodes(replica)
+        return replica.tokens > 0
+
+    def _add_decodes(self, replica: Replica) -> bool:
+        """Grow every decode by a token. False if memory was short, so that nobody may be admitted."""
+        batch, undisturbed = replica.batch, True
+        while (blocks := batch.new_blocks(1)) and not self._allocate(replica, blocks):
+            if replica.awaits_memory:
+                return False
+            self.preempt_youngest(replica)
+            undisturbed = False
+        replica.tokens = replica.decodes = len(batch.endings)
+        return undisturbed
+
+    def _add_prefills(self, replica: Replica) -> None:
+        budget = replica.deployment.token_budget
+        request = replica.prefilling
+        while replica.tokens < budget and (request := request or self._admit(replica)):
+            tokens = min(request.prompt_tokens - request.computed, budget - replica.tokens)
+            replica.chunks.append((request, tokens))
+            replica.tokens += tokens
+            request = None
+
+    def _admit(self, replica: Replica) -> Request | None:
+        """The next waiting request that needs a prefill. The queue stops at the first misfit."""
+        waiting = replica.waiting
+        while waiting and len(replica.running) + replica.returning < replica.deployment.max_sequences:
+            request = waiting[0]
+            if request.computed and self._relief.in_transit(request):
+                break
+            if not self._allocate(replica, replica.admission_blocks(request)):
+                replica.blocked = True
+                break
+            if waiting.popleft().computed:
+                self._relief.fetch(replica, request)
+            else:
+                replica.running[request] = None
+                return request
+        return None
+
+    def _allocate(self, replica: Replica, blocks: int) -> bool:
+        if replica.kv.resize(blocks):
+            return True
+        coming = self._relief.make_room(replica, replica.kv.extra_bytes(blocks))
+        if coming and replica.kv.resize(blocks):
+            return True
+        replica.awaits_memory = coming
+        return False
+
+    def preempt_youngest(self, replica: Replica, may_park: bool = True) -> None:
+        request, _ = replica.running.popitem()
+        replica.waiting.appendleft(request)
+        self._wake(replica.gpus)
+        self._log.counts["preemptions"] += 1
+        if request is replica.prefilling:
+            replica.prefilling = None
+            replica.kv.resize(-replica.blocks_for(request.prompt_tokens))
+            request.computed = 0
+            return
+        replica.batch.remove(request)
+        request.preempted_s = self._events.now_s
+        request.prompt_tokens = request.computed + 1
+        if not (may_park and self._relief.park(replica, request)):
+            replica.kv.resize(-replica.blocks_for(request.computed))
+            request.computed = 0
+
+    def complete(self, replica: Replica, iterations: int, end_s: float) -> list[Request]:
+        """Emit the tokens of the iterations that have ended, and return the requests that they finish."""
+        batch, finished = replica.batch, []
+        if replica.decodes:
+            batch.step += iterations
+            batch.context_tokens += iterations * replica.decodes
+            while batch.endings and batch.endings[0][0] == batch.step:
+                finished.append(request := batch.endings[0][2])
+                batch.remove(request)
+        if replica.chunks:
+            for request, tokens in replica.chunks:
+                if self._end_chunk(replica, request, tokens, end_s):
+                    finished.append(request)
+            replica.chunks = []
+        for request in finished:
+            del replica.running[request]
+            replica.kv.resize(-replica.blocks_for(request.computed))
+            self._log.finish_s[request.index] = end_s
+        return finished
+
+    def _end_chunk(self, replica: Replica, request: Request, tokens: int, end_s: float) -> bool:
+        request.computed += tokens
+        if request.computed < request.prompt_tokens:
+            replica.prefilling = request
+            return False
+        replica.prefilling = None
+        if request.preempted_s is None:
+            self._log.first_token_s[request.index] = end_s
+        else:
+            self._log.pauses.append((replica.index, end_s - request.preempted_s))
+        request.remaining -= 1
+        if request.remaining:
+            replica.batch.add(request)
+        return not request.remaining

@@ -1,0 +1,93 @@
+"""Replicas and memory pools as they stand before the first request."""
+
+from rackcast.models.security.terms import Terms
+from rackcast.models.serving.deployment import Deployment
+from rackcast.models.serving.engine.decoding import DecodeBatch
+from rackcast.models.serving.engine.memory import SLAB_BYTES, KvCache, Pool, Weights, take
+from rackcast.models.serving.engine.replica import Replica
+from rackcast.models.serving.placement import LEAST_KV_SHARE, Placed
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.specs.serving import ServingPolicy
+from rackcast.models.units import GIB
+
+
+def usable_bytes(scenario: Scenario, deployments: list[Deployment]) -> int:
+    """Of each GPU. Colocated replicas take turns, so one activation reserve serves them all."""
+    reserve_bytes = max(
+        one.service.shard.reserve_bytes(one.token_budget, one.max_sequences) for one in deployments
+    )
+    reserve_bytes += int(Terms.of(scenario).pad_buffer_bytes)
+    return max(int(scenario.serving_policy.memory_share * scenario.hardware.hbm_gib * GIB) - reserve_bytes, 0)
+
+
+def lay_out(
+    placed: list[Placed], policy: ServingPolicy, gpus: int, usable: int
+) -> tuple[list[Replica], list[Pool]]:
+    pools: list[Pool] = []
+    pools_of: list[list[Pool]] = [[] for _ in placed]
+    residents: list[list[int]] = [[] for _ in range(gpus)]
+    for index, (_, group) in enumerate(placed):
+        for gpu in group:
+            residents[gpu].append(index)
+    for gpu, here in enumerate(residents):
+        if policy.shared_pool or len(here) < 2:
+            pools.append(Pool(gpu, usable, usable))
+            for index in here:
+                pools_of[index].append(pools[-1])
+        else:
+            for index, share_bytes in zip(
+                here, _fixed_shares([placed[i][0] for i in here], usable), strict=True
+            ):
+                pools.append(Pool(gpu, share_bytes, share_bytes))
+                pools_of[index].append(pools[-1])
+    replicas = [_replica(index, *placed[index], pools_of[index], policy) for index in range(len(placed))]
+    # The busiest take their memory first, and those that then find none start asleep.
+    for replica in sorted(replicas, key=lambda replica: -replica.deployment.compute_load):
+        _load_weights(replica, policy)
+    for replica in replicas:
+        replica.most_tokens = most_tokens(replica, replica.pools, policy)
+    return replicas, pools
+
+
+def most_tokens(replica: Replica, pools: list[Pool], policy: ServingPolicy, newcomer_bytes: int = 0) -> int:
+    """The longest request that fits in these pools, once everything that may leave them has left."""
+    weights = replica.weights
+    room_bytes = min(pool.capacity_bytes for pool in pools)
+    if policy.offload == "none":
+        others = (sum(o.weights.held_bytes for o in pool.replicas if o is not replica) for pool in pools)
+        room_bytes -= max(others) + newcomer_bytes
+    slabs = (room_bytes - weights.local_bytes(weights.least_offloaded)) // SLAB_BYTES
+    return max(slabs, 0) * SLAB_BYTES // replica.kv.block_bytes * policy.block_tokens
+
+
+def _fixed_shares(deployments: list[Deployment], usable: int) -> list[int]:
+    """Weights, and of the rest a share in proportion to forecast KV demand."""
+    spare_bytes = usable - sum(one.weight_bytes for one in deployments)
+    demands = [max(one.kv_demand_bytes, 1.0) for one in deployments]
+    shares = [
+        one.weight_bytes + int(spare_bytes * demand / sum(demands))
+        for one, demand in zip(deployments, demands, strict=True)
+    ]
+    return [*shares[:-1], usable - sum(shares[:-1])]
+
+
+def _replica(
+    index: int, deployment: Deployment, gpus: range, pools: list[Pool], policy: ServingPolicy
+) -> Replica:
+    weights = Weights(deployment.service.shard.model.layers, deployment.layer_bytes)
+    kv = KvCache(pools, deployment.block_bytes)
+    replica = Replica(index, deployment, gpus, pools, weights, kv, DecodeBatch(policy.block_tokens))
+    for pool in pools:
+        pool.replicas.append(replica)
+    return replica
+
+
+def _load_weights(replica: Replica, policy: ServingPolicy) -> None:
+    weights, capacity_bytes = replica.weights, min(pool.capacity_bytes for pool in replica.pools)
+    if policy.offload != "none" and weights.held_bytes >= capacity_bytes:
+        kv_bytes = min(replica.deployment.kv_demand_bytes, capacity_bytes / 4)
+        over_bytes = weights.held_bytes + max(kv_bytes, LEAST_KV_SHARE * capacity_bytes) - capacity_bytes
+        weights.offloaded = weights.least_offloaded = weights.offloaded_to_free(int(over_bytes))
+    if not take(replica.pools, weights.held_bytes):
+        weights.offloaded = weights.layers
+    replica.stream_bytes = weights.streamed_layers * weights.layer_bytes

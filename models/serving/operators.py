@@ -1,0 +1,132 @@
+"""The kernels and collectives of one iteration on one rank, priced as training prices them."""
+
+import numpy as np
+
+from rackcast.models.columns import Array
+from rackcast.models.kernels import (
+    HALF_BYTES,
+    Device,
+    Heads,
+    KernelCost,
+    attention,
+    decode_attention,
+    elementwise,
+    gemm,
+)
+from rackcast.models.network.placement import place
+from rackcast.models.serving.shard import LOGIT_BYTES, Shard
+from rackcast.models.transfers import Interconnect, transfer_time_s
+
+# Per layer: two fused residual-and-norm kernels, the rotary embedding and the KV write.
+NORM_LAUNCHES = 4
+# Top-k, sorting by expert, the activation and the weighted sum.
+ROUTING_LAUNCHES = 4
+ALL_REDUCES_PER_LAYER = 2
+
+
+def dense_kernels(device: Device, shard: Shard, tokens: Array) -> KernelCost:
+    """Everything in the layers but attention itself and the routed experts."""
+    model = shard.model
+    cost = _projections(device, shard, tokens) + _norms(device, shard, tokens)
+    cost = cost * model.layers + _mlp(device, shard, tokens, model.ffn_hidden) * (
+        model.layers - model.moe_layers
+    )
+    if model.moe_layers:
+        cost += gemm(device, tokens, model.experts, model.hidden) * model.moe_layers
+    if model.shared_expert_ffn_hidden:
+        cost += _mlp(device, shard, tokens, model.shared_expert_ffn_hidden) * model.moe_layers
+    return cost
+
+
+def _projections(device: Device, shard: Shard, tokens: Array) -> KernelCost:
+    model, size = shard.model, shard.weight_element_bytes
+    cost = gemm(device, tokens, model.hidden, model.context_width / shard.tp, size)
+    if not model.is_mla:
+        return cost + gemm(device, tokens, model.query_width / shard.tp + shard.kv_width, model.hidden, size)
+    key_value_width = model.heads * (model.qk_nope_dim + model.v_head_dim) / shard.tp
+    return (
+        cost
+        + gemm(device, tokens, model.latent_width, model.hidden, size)
+        + gemm(device, tokens, model.query_width / shard.tp, model.q_lora_rank or model.hidden, size)
+        + gemm(device, tokens, key_value_width, model.kv_lora_rank, size)
+    )
+
+
+def _norms(device: Device, shard: Shard, tokens: Array) -> KernelCost:
+    """A norm reads and writes both the residual and its result, on every rank."""
+    model = shard.model
+    elements = 2 * 4 * model.hidden + 2 * (model.query_width / shard.tp + shard.kv_width)
+    return elementwise(device, tokens * elements * HALF_BYTES, NORM_LAUNCHES)
+
+
+def _mlp(device: Device, shard: Shard, tokens: Array, inner: int) -> KernelCost:
+    model, size, width = shard.model, shard.weight_element_bytes, inner / shard.tp
+    return (
+        gemm(device, tokens, (model.mlp_matrices - 1) * width, model.hidden, size)
+        + elementwise(device, tokens * model.mlp_matrices * width * HALF_BYTES)
+        + gemm(device, tokens, model.hidden, width, size)
+    )
+
+
+def experts_read(experts: int, top_k: int, tokens: Array) -> Array:
+    """How many experts so many tokens visit between them, under uniform routing."""
+    return experts * (1 - (1 - top_k / experts) ** tokens)
+
+
+def expert_kernels(device: Device, shard: Shard, tokens: Array) -> KernelCost:
+    """The routed experts of the busiest rank."""
+    model, size = shard.model, shard.weight_element_bytes
+    if not model.moe_layers:
+        return KernelCost() * tokens
+    read = experts_read(model.experts, model.top_k, tokens)
+    rows, local, visited = tokens * model.top_k / read, model.experts / shard.ep, read / model.experts
+    # The expected largest of `ep` binomial counts.
+    spread = np.sqrt(2 * np.log(shard.ep) * local * visited * (1 - visited))
+    groups = np.minimum(local * visited + spread, np.minimum(local, read))
+    width = model.expert_ffn_hidden * shard.ep / shard.tp
+    routed_elements = groups * rows * (3 * model.hidden + model.mlp_matrices * width)
+    cost = (
+        gemm(device, rows, (model.mlp_matrices - 1) * width, model.hidden, size, groups=groups)
+        + gemm(device, rows, model.hidden, width, size, groups=groups)
+        + elementwise(device, routed_elements * HALF_BYTES, ROUTING_LAUNCHES)
+    )
+    return cost * model.moe_layers
+
+
+def head_kernels(device: Device, shard: Shard, sequences: Array) -> KernelCost:
+    """Logits for the last token of each sequence that emits one, and a pass over them to sample."""
+    model = shard.model
+    logits = gemm(device, sequences, model.vocab / shard.tp, model.hidden)
+    return logits + elementwise(device, sequences * model.vocab * (HALF_BYTES + LOGIT_BYTES))
+
+
+def prefill_attention(device: Device, shard: Shard, prompts: Array, tokens: Array) -> KernelCost:
+    model, queries = shard.model, shard.model.heads // shard.tp
+    heads = Heads(queries, queries if model.is_mla else shard.kv_heads, model.qk_dim, model.v_dim)
+    # An fp8 cache is multiplied in fp8, where the GPU can. MLA expands its latent to 16 bits first.
+    in_fp8 = shard.kv_element_bytes == 1 and not model.is_mla and not np.isnan(device.gpu.dense_fp8_tflops)
+    return (
+        attention(device, prompts, tokens, tokens, heads, element_bytes=1 if in_fp8 else HALF_BYTES)
+        * model.layers
+    )
+
+
+def cached_attention(device: Device, shard: Shard, sequences: Array, cached_tokens: Array) -> KernelCost:
+    model, queries = shard.model, shard.model.heads // shard.tp
+    if model.is_mla:  # the up-projections are absorbed, so every head attends to the one latent
+        heads = Heads(queries, 1, shard.kv_width, model.kv_lora_rank)
+    else:
+        heads = Heads(queries, shard.kv_heads, model.qk_dim, model.v_dim)
+    width = shard.kv_width / heads.key_values
+    cost = decode_attention(
+        device, sequences, cached_tokens, heads, shard.kv_element_bytes, cached_width=width
+    )
+    return cost * model.layers
+
+
+def collectives(links: Interconnect, shard: Shard, tokens: Array) -> tuple[Array, Array]:
+    """Seconds, and bytes that a rank sends. Every rank has every token, so experts combine by all-reduce too."""
+    size_bytes = tokens * shard.model.hidden * HALF_BYTES
+    calls = ALL_REDUCES_PER_LAYER * shard.model.layers
+    time_s = transfer_time_s(links, "all_reduce", size_bytes, place(links.fabric, shard.tp), eager=False)
+    return calls * time_s, calls * 2 * (shard.tp - 1) / shard.tp * size_bytes

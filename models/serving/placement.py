@@ -1,0 +1,100 @@
+"""Which GPUs each replica starts on."""
+
+from dataclasses import dataclass, field
+from itertools import count
+
+from rackcast.models.errors import InputError
+from rackcast.models.serving.deployment import Deployment
+from rackcast.models.specs.serving import ServingPolicy
+
+MOST_LOAD = 0.85  # assumed
+# Weights are offloaded from the start until this share of a pool is left for KV (assumed).
+LEAST_KV_SHARE = 0.02
+
+Placed = tuple[Deployment, range]
+
+
+@dataclass
+class Placement:
+    placed: list[Placed] = field(default_factory=list)
+    unplaced: list[Deployment] = field(default_factory=list)  # a replica each, for which no GPUs had room
+
+
+@dataclass
+class _Usage:
+    compute: float = 0.0
+    weight_bytes: int = 0
+    demand_bytes: float = 0.0
+    tenants: list[int] = field(default_factory=list)
+
+
+def groups(gpus: int, tp: int) -> list[range]:
+    """Aligned, so that any two groups are either apart or one inside the other."""
+    return [range(first, first + tp) for first in range(0, gpus - tp + 1, tp)]
+
+
+def place(deployments: list[Deployment], policy: ServingPolicy, gpus: int, usable_bytes: int) -> Placement:
+    replicas = [deployment for deployment in deployments for _ in range(deployment.service.replicas)]
+    if policy.layout == "dedicated":
+        return _dedicate(replicas, policy, gpus, usable_bytes)
+    widths = sorted({deployment.tp for deployment in deployments})
+    if any(wide % narrow for narrow in widths for wide in widths if narrow < wide):
+        raise InputError(
+            f"Replicas with tp of {widths} can't share GPUs. Make each tp divide the larger ones."
+        )
+    if policy.coordinated:
+        replicas.sort(key=lambda one: (-one.tp, -(one.weight_bytes + one.kv_demand_bytes)))
+    usage, placement, turn = [_Usage() for _ in range(gpus)], Placement(), count()
+    for deployment in replicas:
+        candidates = groups(gpus, deployment.tp)
+        if not policy.coordinated and candidates:
+            first = next(turn) % len(candidates)
+            candidates = candidates[first:] + candidates[:first]
+        roomy = [group for group in candidates if _has_room(usage, group, deployment, usable_bytes)]
+        # Sleeping needs a shared pool to wake into; streaming needs only a GPU of its own.
+        overflowing = [
+            group
+            for group in candidates
+            if policy.offload != "none"
+            and (policy.shared_pool or not any(usage[gpu].tenants for gpu in group))
+        ]
+        if not (candidates := roomy or overflowing):
+            placement.unplaced.append(deployment)
+            continue
+        if policy.coordinated:
+            candidates.sort(key=lambda group: _crowding(usage, group, deployment, usable_bytes))
+        placement.placed.append((deployment, candidates[0]))
+        for gpu in candidates[0]:
+            usage[gpu].compute += deployment.compute_load
+            usage[gpu].weight_bytes += deployment.weight_bytes
+            usage[gpu].demand_bytes += deployment.weight_bytes + deployment.kv_demand_bytes
+            usage[gpu].tenants.append(deployment.tenant)
+    return placement
+
+
+def _dedicate(replicas: list[Deployment], policy: ServingPolicy, gpus: int, usable_bytes: int) -> Placement:
+    placement, first = Placement(), 0
+    for deployment in sorted(replicas, key=lambda one: (-one.tp, -one.compute_load)):
+        loads = deployment.weight_bytes < usable_bytes or policy.offload != "none"
+        if loads and first + deployment.tp <= gpus:
+            placement.placed.append((deployment, range(first, first := first + deployment.tp)))
+        else:
+            placement.unplaced.append(deployment)
+    return placement
+
+
+def _has_room(usage: list[_Usage], group: range, deployment: Deployment, usable_bytes: int) -> bool:
+    room_bytes = (1 - LEAST_KV_SHARE) * usable_bytes - deployment.weight_bytes
+    return all(usage[gpu].weight_bytes <= room_bytes for gpu in group)
+
+
+def _crowding(
+    usage: list[_Usage], group: range, deployment: Deployment, usable_bytes: int
+) -> tuple[int, bool, float]:
+    """Lower is better: apart from the tenant's other replicas, under the load limit, and least loaded."""
+    compute = max(usage[gpu].compute for gpu in group) + deployment.compute_load
+    demand_bytes = (
+        max(usage[gpu].demand_bytes for gpu in group) + deployment.weight_bytes + deployment.kv_demand_bytes
+    )
+    siblings = usage[group[0]].tenants.count(deployment.tenant)
+    return siblings, compute > MOST_LOAD, max(compute, demand_bytes / usable_bytes)

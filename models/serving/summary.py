@@ -1,0 +1,147 @@
+"""The results of a run, as JSON values."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rackcast.models.security.support import security_evidence, security_warnings
+from rackcast.models.serving.census import PARTS, MemoryHistory
+from rackcast.models.serving.deployment import Deployment
+from rackcast.models.serving.latency import service_levels
+from rackcast.models.serving.run import Run
+from rackcast.models.units import GB, GIB, MS
+
+OFFLOAD_NOTE = "Offloading is modelled: no measured run of it was available to check these results against."
+SHARING_NOTE = "Colocation is modelled: the engine was validated on one model at a time."
+
+
+def summarise(run: Run) -> dict[str, Any]:
+    overall, tenants = service_levels(run)
+    gpus, policy = run.cluster.gpus, run.scenario.serving_policy
+    met = overall["slo_attainment"] * overall["requests"]
+    return {
+        "policy": policy.name,
+        "gpus": gpus,
+        "fits": not run.unplaced,
+        "duration_s": run.duration_s,
+        **overall,
+        "worst_tenant_slo_attainment": min(one["slo_attainment"] for one in tenants if one["requests"]),
+        "goodput_per_gpu_per_s": met / run.duration_s / gpus if met else 0.0,
+        **_memory(run),
+        **_traffic(run),
+        "evidence": _evidence(run),
+        "warnings": _warnings(run, tenants),
+        "tenants": [
+            {**_describe(run, deployment), **levels, **_delays(run, run.stretch_tenant == deployment.tenant)}
+            for deployment, levels in zip(run.deployments, tenants, strict=True)
+        ],
+    }
+
+
+def time_mean(history: MemoryHistory, values: NDArray[np.float64]) -> float:
+    span_s = history.time_s[-1] - history.time_s[0]
+    return float(np.trapezoid(values, history.time_s) / span_s if span_s else values[0])
+
+
+def external_fragmentation(idle_bytes: NDArray[np.float64], size_bytes: int) -> NDArray[np.float64]:
+    """The share of idle memory that is in pieces too small for `size_bytes`. The last axis is the pools."""
+    unusable: NDArray[np.float64] = (idle_bytes % size_bytes).sum(axis=-1) / np.maximum(
+        idle_bytes.sum(axis=-1), 1
+    )
+    return unusable
+
+
+def _memory(run: Run) -> dict[str, Any]:
+    history = run.cluster.census.history()
+    allocated_bytes = time_mean(history, history.kv + history.slack)
+    return {
+        "stranded_gib": time_mean(history, history.stranded) / GIB,
+        "harmful_stranded_gib": time_mean(history, np.minimum(history.stranded, history.unmet)) / GIB,
+        "unmet_gib": time_mean(history, history.unmet) / GIB,
+        "internal_fragmentation": time_mean(history, history.slack) / max(allocated_bytes, 1),
+        "memory_gib": {part: time_mean(history, getattr(history, part)) / GIB for part in PARTS},
+    }
+
+
+def _traffic(run: Run) -> dict[str, Any]:
+    log, links = run.log, run.cluster.context.links
+    link_use: dict[str, float] = {}
+    for link, size_bytes in sorted(links.carried_bytes.items()):
+        use = size_bytes / links.paths.capacity_bytes_per_s(link) / run.duration_s if size_bytes else 0.0
+        link_use[link[0]] = max(link_use.get(link[0], 0.0), use)
+    return {
+        **{name: log.counts[name] for name in ("preemptions", "swaps", "dropped_kv")},
+        "migrations": sum(move.migration for move in log.moves),
+        "moves": dict(sorted(Counter(move.kind for move in log.moves).items())),
+        "reclaim_delay_mean_ms": float(np.mean(log.reclaim_delays_s)) / MS if log.reclaim_delays_s else None,
+        **_delays(run, run.stretch_tenant >= 0),
+        "busiest_link_use": link_use,
+    }
+
+
+def _delays(run: Run, rows: NDArray[np.bool_]) -> dict[str, float]:
+    stretches = run.stretches
+    busy_s, slowdown_s = stretches.busy_s[rows].sum(), stretches.slowdown_s[rows].sum()
+    return {
+        "streamed_gb": float(stretches.streamed_bytes[rows].sum()) / GB,
+        "stall_s": float(stretches.stall_s[rows].sum()),
+        "lender_slowdown": float(busy_s / (busy_s - slowdown_s)) if busy_s else 1.0,
+    }
+
+
+def _describe(run: Run, deployment: Deployment) -> dict[str, Any]:
+    census, shard = run.cluster.census, deployment.service.shard
+    fragmentation = external_fragmentation(census.idle_by_pool(), deployment.weight_bytes)
+    return {
+        "name": deployment.service.name,
+        "model": shard.model.name,
+        "tp": shard.tp,
+        "ep": shard.ep,
+        "replicas": deployment.service.replicas - run.unplaced.count(deployment),
+        "external_fragmentation": time_mean(census.history(), fragmentation),
+    }
+
+
+def _shares_gpus(run: Run) -> bool:
+    return any(len(replica.neighbours) > 1 for replica in run.cluster.replicas)
+
+
+def _evidence(run: Run) -> str:
+    scenario = run.scenario
+    if scenario.serving_policy.offload != "none" or _shares_gpus(run):
+        return "modelled"
+    if (security := security_evidence(scenario)) != "validated":
+        return security
+    is_fitted = scenario.software.name in scenario.calibration.serving.engines
+    return "validated" if is_fitted and scenario.hardware.name in ("h100_sxm", "h200_sxm") else "extrapolated"
+
+
+def _warnings(run: Run, tenants: list[dict[str, Any]]) -> list[str]:
+    scenario, warnings = run.scenario, []
+    if scenario.serving_policy.offload != "none":
+        warnings.append(OFFLOAD_NOTE)
+    elif _shares_gpus(run):
+        warnings.append(SHARING_NOTE)
+    for deployment, levels in zip(run.deployments, tenants, strict=True):
+        name, shard = deployment.service.name, deployment.service.shard
+        most = [replica.most_tokens for replica in run.cluster.replicas if replica.deployment is deployment]
+        if missing := run.unplaced.count(deployment):
+            warnings.append(
+                f"{name}: no room for {missing} of its replicas, each {shard.weight_bytes / GIB:.1f} GiB on "
+                f"{shard.tp} GPU(s). Raise topology.gpus or plan.tp, or use a policy that shares or offloads."
+            )
+        elif levels["rejected"]:
+            warnings.append(
+                f"{name}: {levels['rejected']} requests were rejected; KV holds {max(most):,} tokens."
+            )
+        if shard.model.sliding_layers:
+            warnings.append(
+                f"{name}: sliding-window layers are priced, and their KV kept, as full attention."
+            )
+    if scenario.software.name not in scenario.calibration.serving.engines:
+        warnings.append(
+            f"software={scenario.software.name} has no fitted serving overheads; the generic ones apply."
+        )
+    return warnings + security_warnings(scenario)

@@ -1,0 +1,36 @@
+"""The parts of a running cluster that every mover of memory works with."""
+
+from dataclasses import dataclass, field
+
+from rackcast.models.serving.engine.events import Events
+from rackcast.models.serving.engine.log import Log, Move
+from rackcast.models.serving.engine.memory import Pool
+from rackcast.models.serving.engine.replica import Replica
+from rackcast.models.serving.engine.rounds import Rounds
+from rackcast.models.serving.tiers.lending import Lending
+from rackcast.models.serving.tiers.links import Links
+from rackcast.models.specs.serving import ServingPolicy
+
+
+@dataclass(frozen=True)
+class Context:
+    policy: ServingPolicy
+    events: Events
+    log: Log
+    rounds: Rounds
+    links: Links
+    lending: Lending
+    # Bytes that a moving replica holds in each pool of its other home.
+    in_flight: dict[Replica, tuple[list[Pool], int]] = field(default_factory=dict)
+
+    def restream(self, replica: Replica) -> None:
+        """Follow a change in what the replica keeps off its GPUs."""
+        weights, kv = replica.weights, replica.kv
+        replica.stream_bytes = (
+            weights.streamed_layers * weights.layer_bytes + kv.remote_blocks * kv.block_bytes
+        )
+        self.links.refresh()
+        self.rounds.wake(replica.gpus)
+
+    def record(self, replica: Replica, kind: str, size_bytes: int, migration: bool = False) -> None:
+        self.log.moves.append(Move(self.events.now_s, replica.index, kind, size_bytes, migration))

@@ -1,0 +1,197 @@
+"""Copies and weight streams as flows. Collectives go first, then demand traffic, then migration."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import inf
+
+from rackcast.models.serving.engine.events import TRANSFER_END, Action, Events
+from rackcast.models.serving.engine.replica import Replica
+from rackcast.models.serving.engine.rounds import Rounds
+from rackcast.models.serving.tiers.paths import HOST, Link, Paths, Tier
+from rackcast.models.serving.tiers.sharing import fair_rates
+
+# Source, destination and bytes.
+Leg = tuple[int, int, int]
+# Keeps a link from being given wholly to collectives, which leave gaps (assumed).
+MOST_COLLECTIVE_SHARE = 0.9
+MOST_HBM_SHARE = 0.9
+
+
+@dataclass(slots=True, eq=False)
+class Copy:
+    """Legs that move at once. `done` is called when the last has arrived."""
+
+    done: Action
+    urgent: bool
+    legs_left: int
+
+
+@dataclass(slots=True, eq=False)
+class Flow:
+    links: tuple[Link, ...]
+    gpus: tuple[int, ...]  # whose HBM it reads or writes
+    left_bytes: float = inf
+    copy: Copy | None = None  # none for a stream
+    bytes_per_s: float = 0.0
+    # A stream's legs. A GPU fetches one layer at a time, so all its streams from one tier are one flow.
+    fetches: list[tuple[Replica, int, int]] = field(default_factory=list)
+
+
+class Links:
+    def __init__(self, events: Events, rounds: Rounds, paths: Paths, replicas: list[Replica]) -> None:
+        self.paths = paths
+        self.load_bytes_per_s: dict[Link, float] = {}  # the mean, for now
+        self.carried_bytes: dict[Link, float] = defaultdict(float)  # by copies and streams, so far
+        self._events = events
+        self._rounds = rounds
+        self._replicas = replicas
+        self._copies: list[Flow] = []
+        self._offload_bytes_per_s: dict[Link, float] = {}
+        self._updated_s = 0.0
+        self._version = 0
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self._offload_bytes_per_s or self._copies)
+
+    def spare_bytes_per_s(self, source: int, destination: int) -> float:
+        links = self.paths.links(source, destination)
+        return min(
+            self.paths.capacity_bytes_per_s(link) - self.load_bytes_per_s.get(link, 0) for link in links
+        )
+
+    def copy(self, legs: Iterable[Leg], done: Action, urgent: bool = True) -> Copy:
+        legs = [leg for leg in legs if leg[2]]
+        copy = Copy(done, urgent, len(legs))
+        flows = [
+            Flow(self.paths.links(source, to), tuple({source, to} - {HOST}), size_bytes, copy)
+            for source, to, size_bytes in legs
+        ]
+        latency_s = max((self.paths.price(source, to).latency_s for source, to, _ in legs), default=0.0)
+        self._events.at(self._events.now_s + latency_s, TRANSFER_END, lambda: self._begin(copy, flows))
+        return copy
+
+    def cancel(self, copy: Copy) -> None:
+        copy.legs_left = -1
+        self._copies = [flow for flow in self._copies if flow.copy is not copy]
+        self.refresh()
+
+    def _begin(self, copy: Copy, flows: list[Flow]) -> None:
+        if copy.legs_left == 0:
+            copy.done()
+        elif copy.legs_left > 0:
+            self._copies += flows
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Share the links out again. Call it whenever a flow starts or ends."""
+        self._advance()
+        streams = self._streams()
+        collectives = self._collective_load()
+        load = defaultdict(float, collectives)
+        hbm_bytes_per_s: dict[int, float] = defaultdict(float)
+        urgent = [flow for flow in self._copies if flow.copy and flow.copy.urgent]
+        for flows in (streams + urgent, [flow for flow in self._copies if flow not in urgent]):
+            self._share(flows, load, hbm_bytes_per_s)
+        self.load_bytes_per_s = load
+        self._offload_bytes_per_s = {
+            link: rate - collectives.get(link, 0)
+            for link, rate in load.items()
+            if rate > collectives.get(link, 0)
+        }
+        self._tell_replicas(streams, hbm_bytes_per_s)
+        self._schedule_next_end()
+
+    def _advance(self) -> None:
+        elapsed_s, self._updated_s = self._events.now_s - self._updated_s, self._events.now_s
+        for flow in self._copies:
+            flow.left_bytes -= flow.bytes_per_s * elapsed_s
+        for link, rate in self._offload_bytes_per_s.items():
+            self.carried_bytes[link] += rate * elapsed_s
+
+    def _collective_load(self) -> dict[Link, float]:
+        load: dict[Link, float] = {}
+        for replica in self._replicas:
+            if replica.load and len(replica.gpus) > 1 and "peer" in self.paths.prices:
+                most = MOST_COLLECTIVE_SHARE * self.paths.prices["peer"].bytes_per_s
+                rate = min(replica.deployment.costs.collective_bytes_per_s, most)
+                for link in ((kind, gpu) for gpu in replica.gpus for kind in ("scaleup_in", "scaleup_out")):
+                    load[link] = max(load.get(link, 0.0), rate)
+        return load
+
+    def _streams(self) -> list[Flow]:
+        flows: dict[tuple[int, Tier], Flow] = {}
+        for replica in self._replicas:
+            if replica.load and (replica.weights.streamed_layers or replica.kv.remote_blocks):
+                for source, gpu, size_bytes in streamed_legs(replica):
+                    flow = flows.setdefault((gpu, self.paths.tier(source, gpu)), Flow((), (gpu,)))
+                    flow.links = tuple(dict.fromkeys(flow.links + self.paths.links(source, gpu)))
+                    flow.fetches.append((replica, source, size_bytes))
+        return list(flows.values())
+
+    def _share(self, flows: list[Flow], load: dict[Link, float], hbm_bytes_per_s: dict[int, float]) -> None:
+        capacity = self.paths.capacity_bytes_per_s
+        left = {link: capacity(link) - load[link] for flow in flows for link in flow.links}
+        for flow, rate in zip(flows, fair_rates([flow.links for flow in flows], left), strict=True):
+            flow.bytes_per_s = rate
+            if flow.copy:
+                for link in flow.links:
+                    load[link] += rate
+                for gpu in flow.gpus:
+                    hbm_bytes_per_s[gpu] += rate
+                continue
+            # A stream bursts at its fair rate, but needs each byte only once in a round.
+            round_s = sum(_shortest_decode_s(other) for other in self._rounds.residents[flow.gpus[0]])
+            round_s = max(round_s, sum(size_bytes for _, _, size_bytes in flow.fetches) / rate)
+            for _, source, size_bytes in flow.fetches:
+                hbm_bytes_per_s[source] += size_bytes / round_s
+                for link in self.paths.links(source, flow.gpus[0]):
+                    load[link] += size_bytes / round_s
+
+    def _tell_replicas(self, streams: list[Flow], hbm_bytes_per_s: dict[int, float]) -> None:
+        rank_s: dict[Replica, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        for flow in streams:
+            for replica, source, size_bytes in flow.fetches:
+                # KV blocks are coalesced into one transfer per layer, as weights are.
+                transfers = -(-size_bytes // replica.weights.layer_bytes)
+                latency_s = transfers * self.paths.price(source, flow.gpus[0]).latency_s
+                rank_s[replica][flow.gpus[0]] += latency_s + size_bytes / flow.bytes_per_s
+        for replica in self._replicas:
+            hbm = replica.deployment.costs.hbm_bytes_per_s
+            taken = min(max([hbm_bytes_per_s.get(gpu, 0.0) for gpu in replica.gpus]), MOST_HBM_SHARE * hbm)
+            stream_s = max(rank_s[replica].values()) if replica in rank_s else 0.0
+            state = stream_s, 1 / (hbm - taken) - 1 / hbm
+            if state != (replica.stream_s, replica.hbm_delay_s_per_byte):
+                replica.stream_s, replica.hbm_delay_s_per_byte = state
+                self._rounds.wake(replica.gpus)
+
+    def _schedule_next_end(self) -> None:
+        self._version = version = self._version + 1
+        if moving := [flow for flow in self._copies if flow.bytes_per_s > 0]:
+            first = min(moving, key=lambda flow: flow.left_bytes / flow.bytes_per_s)
+            end_s = self._events.now_s + max(first.left_bytes, 0.0) / first.bytes_per_s
+            self._events.at(end_s, TRANSFER_END, lambda: self._end(first, version))
+
+    def _end(self, flow: Flow, version: int) -> None:
+        if version == self._version and flow.copy:
+            self._copies.remove(flow)
+            self.refresh()
+            flow.copy.legs_left -= 1
+            if flow.copy.legs_left == 0:
+                flow.copy.done()
+
+
+def streamed_legs(replica: Replica) -> list[Leg]:
+    """What each rank fetches in an iteration. Whatever no lease holds comes from the host."""
+    legs = []
+    for gpu in replica.gpus:
+        leased = [lease for lease in replica.leases if lease.gpu == gpu and lease.state != "filling"]
+        legs += [(lease.lender.gpu, gpu, lease.size_bytes) for lease in leased]
+        if host_bytes := replica.stream_bytes - sum(lease.size_bytes for lease in leased):
+            legs.append((HOST, gpu, host_bytes))
+    return legs
+
+
+def _shortest_decode_s(replica: Replica) -> float:
+    return replica.deployment.costs.decode_s(max(len(replica.batch.endings), 1), 0) if replica.load else 0.0

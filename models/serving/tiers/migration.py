@@ -1,0 +1,189 @@
+"""The controller that promotes layers, demotes layers or moves a replica, when that clearly pays."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from rackcast.models.serving.engine.memory import STAGING_BUFFERS, Pool
+from rackcast.models.serving.engine.replica import Replica
+from rackcast.models.serving.placement import MOST_LOAD, groups
+from rackcast.models.serving.tiers import rehoming
+from rackcast.models.serving.tiers.context import Context
+from rackcast.models.serving.tiers.demand import Demand
+from rackcast.models.serving.tiers.layers import LayerMover
+
+# All assumed.
+HORIZON_S = 30.0
+BENEFIT_OVER_COST = 2.0
+TICKS_IN_FAVOUR = 3
+DWELL_S = 30.0
+DEMOTE_OCCUPANCY, PROMOTE_OCCUPANCY = 0.9, 0.7
+QUEUE_THAT_MATTERS = 0.5
+
+
+class Proposal(NamedTuple):
+    kind: str
+    benefit_s: float  # request-seconds of stalls and queueing saved over the horizon, net of harm to others
+    cost_s: float  # the transfer, and the pause for each running request
+    act: Callable[[], object]
+
+
+class Migration:
+    def __init__(
+        self, context: Context, mover: LayerMover, replicas: list[Replica], pools: list[Pool]
+    ) -> None:
+        self._context = context
+        self._mover = mover
+        self._pools = pools  # one for each GPU, where replicas can move at all
+        self._demand = {replica: Demand(replica) for replica in replicas}
+        self._streaks: dict[tuple[Replica, str], int] = {}
+
+    def tick(self, elapsed_s: float) -> None:
+        for demand in self._demand.values():
+            demand.observe(elapsed_s)
+        worthwhile = [
+            (replica, proposal)
+            for replica in self._demand
+            if not replica.weights.moving
+            for proposal in self._proposals(replica)
+            if proposal.benefit_s > BENEFIT_OVER_COST * proposal.cost_s
+        ]
+        keys = [(replica, proposal.kind) for replica, proposal in worthwhile]
+        self._streaks = {key: self._streaks.get(key, 0) + 1 for key in keys}
+        for replica, proposal in sorted(worthwhile, key=lambda pair: -round(pair[1].benefit_s, 6)):
+            settled = self._context.events.now_s - replica.weights.moved_s >= DWELL_S
+            gpus_free = not any(other.weights.moving for other in replica.neighbours)
+            if settled and gpus_free and self._streaks[replica, proposal.kind] >= TICKS_IN_FAVOUR:
+                proposal.act()
+                self._streaks = {
+                    key: n for key, n in self._streaks.items() if key[0] not in replica.neighbours
+                }
+                return  # the other proposals were priced without this move
+
+    def _proposals(self, replica: Replica) -> Iterator[Proposal]:
+        weights = replica.weights
+        if self._context.policy.offload != "none" and not weights.asleep:
+            if replica.blocked:
+                yield from self._demotion(replica)
+            elif weights.offloaded > weights.least_offloaded:
+                yield from self._promotion(replica)
+        if self._context.policy.shared_pool and not weights.least_offloaded and self._is_crowded(replica):
+            yield from self._best_home(replica)
+
+    def _promotion(self, replica: Replica) -> Iterator[Proposal]:
+        weights, demand = replica.weights, self._demand[replica]
+        room_bytes = min(self._room_bytes(pool) for pool in replica.pools)
+        for offloaded in (weights.least_offloaded, *range(STAGING_BUFFERS + 1, weights.offloaded)):
+            extra_bytes = weights.local_bytes(offloaded) - weights.held_bytes
+            if offloaded >= weights.least_offloaded and extra_bytes <= room_bytes:
+                share = 1 - offloaded / weights.offloaded
+                # Streamed bytes cross HBM at both ends, even when the fetch is hidden.
+                hbm_s = 2 * replica.stream_bytes / replica.deployment.costs.hbm_bytes_per_s
+                lost_share = demand.stall_share + hbm_s * demand.iterations_per_s
+                yield Proposal(
+                    "promote",
+                    HORIZON_S * share * lost_share * demand.running,
+                    share * replica.stream_s + demand.running * replica.decode_s(),
+                    lambda: self._mover.promote(replica, offloaded, "promote", migration=True),  # noqa: B023
+                )
+                return
+
+    def _demotion(self, replica: Replica) -> Iterator[Proposal]:
+        """Streaming beyond what can be hidden pays when the larger batch outweighs the slower iteration."""
+        weights, demand, running = replica.weights, self._demand[replica], len(replica.running)
+        if not running or max(_occupancy(pool) for pool in replica.pools) < DEMOTE_OCCUPANCY:
+            return
+        costs, context_tokens = replica.deployment.costs, replica.batch.context_tokens / running
+        others = [self._demand[other] for other in replica.neighbours if other is not replica]
+        others_s = sum(other.turn_s for other in others)
+        round_s = max(replica.decode_s(), replica.stream_s) + others_s
+        best, stream_s = (0.0, 0, 0.0), replica.stream_s
+        fetches_s = self._mover.fetch_times_s(replica, weights.layers - 1 - weights.offloaded)
+        for offloaded, fetch_s in enumerate(fetches_s, start=weights.offloaded + 1):
+            stream_s += fetch_s
+            if stream_s + others_s > replica.deployment.service.slo_tpot_s:
+                break
+            freed_bytes = weights.held_bytes - weights.local_bytes(offloaded)
+            admitted = min(int(running * freed_bytes / max(replica.kv.held_bytes, 1)), len(replica.waiting))
+            batch = min(running + admitted, replica.deployment.max_sequences)
+            if batch > running:
+                slower = (max(costs.decode_s(batch, batch * context_tokens), stream_s) + others_s) / round_s
+                saved = (demand.queue + demand.running) * (1 - slower * running / batch)
+                harm = sum(other.running for other in others) * (slower - 1)
+                best = max(
+                    best, (round(HORIZON_S * (saved - harm), 6), offloaded, stream_s - replica.stream_s)
+                )
+        benefit_s, target, transfer_s = best
+        yield Proposal(
+            "demote",
+            benefit_s,
+            transfer_s + running * round_s,
+            lambda: self._mover.demote(replica, target, "demote", migration=True),
+        )
+
+    def _is_crowded(self, replica: Replica) -> bool:
+        if len(replica.neighbours) < 2:
+            return False
+        here = [self._demand[other] for other in replica.neighbours]
+        if sum([demand.queue for demand in here]) > QUEUE_THAT_MATTERS:
+            return True
+        return sum([demand.compute_load for demand in here if demand.active_share > 0.01]) > MOST_LOAD
+
+    def _best_home(self, replica: Replica) -> Iterator[Proposal]:
+        """The GPUs that already hold most of its weights are the cheapest to move to."""
+        demand, paths = self._demand[replica], self._context.links.paths
+        here = [self._demand[other] for other in replica.neighbours if other is not replica]
+        need_bytes = replica.deployment.weight_bytes + demand.peak_kv_bytes / PROMOTE_OCCUPANCY
+        unmet_bytes = sum(other.unmet_bytes() for other in replica.neighbours)
+        relieved = min((replica.weights.held_bytes + demand.peak_kv_bytes) / max(unmet_bytes, 1), 1.0)
+        saved = demand.queue + relieved * sum(other.queue for other in here) + _delay(demand, here)
+        proposals = []
+        for group in groups(len(self._pools), len(replica.gpus)):
+            pools = self._pools[group.start : group.stop]
+            there = [
+                self._demand[other] for other in dict.fromkeys(r for pool in pools for r in pool.replicas)
+            ]
+            if group == replica.gpus or paths.tier(replica.gpus[0], group[0]) not in paths.prices:
+                continue
+            room_bytes = min(self._room_bytes(pool) for pool in pools) + rehoming.leased_bytes(replica, pools)
+            load = demand.compute_load + sum(other.compute_load for other in there)
+            calm = not any(
+                other.replica.weights.moving or other.queue > QUEUE_THAT_MATTERS for other in there
+            )
+            if room_bytes >= need_bytes and (load <= MOST_LOAD or not there) and calm:
+                proposals.append(self._move(replica, pools, saved - _delay(demand, there)))
+        if proposals and (best := max(proposals, key=lambda one: round(one.benefit_s - one.cost_s, 6))):
+            yield best
+
+    def _move(self, replica: Replica, pools: list[Pool], saved: float) -> Proposal:
+        context, paths = self._context, self._context.links.paths
+        copy_s = max(
+            paths.price(source, to).time_s(size) for source, to, size in rehoming.weight_legs(replica, pools)
+        )
+        pause_s = (
+            paths.price(replica.gpus[0], pools[0].gpu).time_s(replica.kv.held_bytes) + replica.decode_s()
+        )
+        return Proposal(
+            "rehome",
+            HORIZON_S * saved * rehoming.can_rehome(context, replica, pools),
+            copy_s + pause_s * len(replica.running),
+            lambda: rehoming.rehome(context, replica, pools),
+        )
+
+    def _room_bytes(self, pool: Pool) -> float:
+        """What more weights may take while the recent peak of KV stays under the promotion threshold."""
+        kv_bytes = sum(replica.kv.held_bytes for replica in pool.replicas)
+        peak_bytes = sum(self._demand[replica].peak_kv_bytes for replica in pool.replicas)
+        return pool.free_bytes + kv_bytes - peak_bytes / PROMOTE_OCCUPANCY
+
+
+def _occupancy(pool: Pool) -> float:
+    kv_bytes = sum(replica.kv.held_bytes for replica in pool.replicas)
+    return kv_bytes / max(kv_bytes + pool.free_bytes, 1)
+
+
+def _delay(demand: Demand, others: list[Demand]) -> float:
+    """Request-seconds a second that a replica and these others spend waiting for each other's turns."""
+    tokens_per_s = demand.running * demand.iterations_per_s
+    return sum(
+        tokens_per_s * one.turn_s + one.running * one.iterations_per_s * demand.turn_s for one in others
+    )

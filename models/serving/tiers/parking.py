@@ -1,0 +1,151 @@
+"""The KV of preempted requests, parked on a peer or the host until they run again."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from rackcast.models.serving.engine.events import TRANSFER_END, Action
+from rackcast.models.serving.engine.memory import Lease, expect
+from rackcast.models.serving.engine.replica import Replica, Request
+from rackcast.models.serving.tiers.context import Context
+from rackcast.models.serving.tiers.links import Copy
+from rackcast.models.serving.tiers.paths import HOST
+from rackcast.models.units import GIB
+
+DRAIN_DEADLINE_S = 0.1  # assumed
+
+
+@dataclass(slots=True, eq=False)
+class Spot:
+    """Where one rank's share of a request's KV is: a lease, or else the host of `gpu`."""
+
+    gpu: int
+    size_bytes: int
+    lease: Lease | None
+
+    @property
+    def place(self) -> int:
+        return self.lease.lender.gpu if self.lease else HOST
+
+
+@dataclass(slots=True, eq=False)
+class Parked:
+    replica: Replica
+    spots: list[Spot]
+    copies: list[Copy] = field(default_factory=list)
+
+
+class Parking:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.parked: dict[Request, Parked] = {}
+        self.host_bytes: Counter[int] = Counter()  # by node
+
+    def park(self, replica: Replica, request: Request) -> bool:
+        context, blocks = self._context, replica.blocks_for(request.computed)
+        size_bytes = blocks * replica.kv.block_bytes
+        found = [self._find_spot(replica, request, gpu, size_bytes) for gpu in replica.gpus]
+        spots = [spot for spot in found if spot]
+        if len(spots) < len(found):
+            self._release(spots)
+            return False
+        parked = self.parked[request] = Parked(replica, spots)
+        expect(replica.pools, size_bytes)
+
+        def copied() -> None:
+            parked.copies.clear()
+            _activate(spots)
+            expect(replica.pools, -size_bytes)
+            replica.kv.resize(-blocks)
+            context.rounds.wake(replica.gpus)
+
+        parked.copies.append(
+            context.links.copy([(spot.gpu, spot.place, size_bytes) for spot in spots], copied)
+        )
+        context.log.counts["swaps"] += 1
+        return True
+
+    def in_transit(self, request: Request) -> bool:
+        return bool(self.parked[request].copies)
+
+    def fetch(self, replica: Replica, request: Request) -> None:
+        context, spots = self._context, self.parked.pop(request).spots
+        replica.returning += 1
+        for spot in spots:
+            if spot.lease:
+                context.lending.drain(spot.lease)
+
+        def resume() -> None:
+            # Admission took the next token's block too, which the batch now takes for itself.
+            replica.kv.resize(replica.blocks_for(request.computed) - replica.admission_blocks(request))
+            replica.returning -= 1
+            replica.running[request] = None
+            replica.batch.add(request)
+            context.log.pauses.append((replica.index, context.events.now_s - (request.preempted_s or 0.0)))
+
+        def copied() -> None:
+            self._release(spots)
+            context.rounds.at_boundary(replica, resume)
+
+        context.links.copy([(spot.place, spot.gpu, spot.size_bytes) for spot in spots], copied)
+
+    def evacuate(self, lease: Lease, request: Request, closed: Action) -> None:
+        """Move the KV to another peer or the host. Past the deadline it is dropped, to be recomputed."""
+        context, parked = self._context, self.parked[request]
+        old = next(spot for spot in parked.spots if spot.lease is lease)
+        context.lending.drain(lease)
+        new = self._find_spot(parked.replica, request, old.gpu, old.size_bytes)
+        if new is None:
+            self._drop(request)
+            closed()
+            return
+        parked.spots.append(new)
+
+        def copied() -> None:
+            parked.copies.remove(copy)
+            parked.spots.remove(old)
+            self._release([old])
+            _activate([new])
+            context.rounds.wake(parked.replica.gpus)
+            closed()
+
+        def expire() -> None:
+            if copy in parked.copies:
+                self._drop(request)
+                closed()
+
+        parked.copies.append(copy := context.links.copy([(old.place, new.place, old.size_bytes)], copied))
+        context.events.at(context.events.now_s + DRAIN_DEADLINE_S, TRANSFER_END, expire)
+
+    def _drop(self, request: Request) -> None:
+        parked = self.parked.pop(request)
+        while parked.copies:
+            self._context.links.cancel(parked.copies.pop())
+        self._release(parked.spots)
+        request.computed = 0
+        self._context.log.counts["dropped_kv"] += 1
+        self._context.rounds.wake(parked.replica.gpus)
+
+    def _find_spot(self, replica: Replica, request: Request, gpu: int, size_bytes: int) -> Spot | None:
+        for lease in self._context.lending.borrow(replica, gpu, size_bytes, 1, "parked_kv"):
+            lease.request = request
+            return Spot(gpu, size_bytes, lease)
+        if self.host_bytes[self._node(gpu)] + size_bytes > self._context.policy.host_kv_gib * GIB:
+            return None
+        self.host_bytes[self._node(gpu)] += size_bytes
+        return Spot(gpu, size_bytes, None)
+
+    def _release(self, spots: list[Spot]) -> None:
+        for spot in spots:
+            if spot.lease:
+                self._context.lending.close(spot.lease)
+            else:
+                self.host_bytes[self._node(spot.gpu)] -= spot.size_bytes
+
+    def _node(self, gpu: int) -> int:
+        return gpu // self._context.links.paths.gpus_per_node
+
+
+def _activate(spots: list[Spot]) -> None:
+    for spot in spots:
+        if spot.lease:
+            spot.lease.state = "active"

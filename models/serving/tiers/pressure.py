@@ -1,0 +1,151 @@
+"""What happens when memory runs short: reclaim what was lent, evict idle models, offload own layers."""
+
+from rackcast.models.serving.engine.memory import STAGING_BUFFERS, Lease, Pool
+from rackcast.models.serving.engine.replica import Replica, Request
+from rackcast.models.serving.tiers import live_kv
+from rackcast.models.serving.tiers.context import Context
+from rackcast.models.serving.tiers.layers import LayerMover
+from rackcast.models.serving.tiers.parking import Parking
+
+
+class Pressure:
+    """The scheduler's `Relief`. Under a policy without offloading it can only park KV on the host."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._offloads = context.policy.offload != "none"
+        self._spent: set[Replica] = set()  # found nothing of its own to offload since the last tick
+        self.mover = LayerMover(context)
+        self.parking = Parking(context)
+
+    def make_room(self, replica: Replica, size_bytes: int) -> bool:
+        if self._offloads:
+            for pool in replica.pools:
+                self._reclaim(pool, _short_bytes([pool], size_bytes))
+            self._evict_neighbours(replica, size_bytes)
+            if _short_bytes(replica.pools, size_bytes) > 0:
+                self._offload_own(replica, size_bytes)
+        return _short_bytes(replica.pools, size_bytes) <= 0
+
+    def wake(self, replica: Replica) -> None:
+        weights = replica.weights
+        if weights.moving:
+            return
+        replica.blocked = True
+        if any(_comes_first(other, replica) for pool in replica.pools for other in pool.replicas):
+            return
+        first_bytes = replica.kv.extra_bytes(replica.admission_blocks(replica.waiting[0]))
+        size_bytes = weights.local_bytes(weights.least_offloaded) + first_bytes
+        replica.awaits_memory = self.make_room(replica, size_bytes)
+        if all(pool.free_bytes >= size_bytes for pool in replica.pools):
+            self.mover.promote(replica, weights.least_offloaded, "wake")
+            replica.blocked = replica.awaits_memory = False
+            self._context.rounds.wake(replica.gpus)
+
+    def park(self, replica: Replica, request: Request) -> bool:
+        return self._context.policy.preemption == "swap" and self.parking.park(replica, request)
+
+    def in_transit(self, request: Request) -> bool:
+        return self.parking.in_transit(request)
+
+    def fetch(self, replica: Replica, request: Request) -> None:
+        self.parking.fetch(replica, request)
+
+    def tick(self, replicas: list[Replica], first: bool = False) -> None:
+        """Renew offers, give owners their headroom back, and lift weights from the host to peers."""
+        self._spent.clear()
+        lending = self._context.lending
+        lending.update_offers()
+        for pool in lending.pools:
+            if pool.lent and pool.free_bytes < pool.headroom_bytes / 2:
+                self._reclaim(pool, _short_bytes([pool], pool.headroom_bytes))
+        for replica in sorted(replicas, key=lambda replica: replica.weights.asleep) if lending.pools else ():
+            if replica.weights.moving:
+                continue
+            if replica.weights.offloaded and not (replica.weights.asleep and replica.load):
+                self.mover.refill(replica, at_once=first)
+            if replica.kv.remote_blocks and not replica.blocked:
+                remote_bytes = replica.kv.extra_bytes(replica.kv.remote_blocks)
+                if all(pool.free_bytes >= 2 * remote_bytes for pool in replica.pools):
+                    live_kv.bring_home(self._context, replica)
+
+    def _reclaim(self, pool: Pool, size_bytes: int) -> None:
+        """Owners have priority. Sleeping models' weights go first, and KV, which has no other copy, last."""
+        if size_bytes <= 0 or not pool.lent:
+            return
+        pool.offer_bytes = 0
+        for lease in sorted(
+            pool.lent, key=lambda one: (one.contents != "weights", not one.borrower.weights.asleep)
+        ):
+            if size_bytes > 0 and lease.state == "active":
+                if lease.contents == "weights":
+                    layer_bytes = lease.borrower.weights.layer_bytes
+                    lease = self._context.lending.split(lease, -(-size_bytes // layer_bytes) * layer_bytes)
+                size_bytes -= lease.size_bytes
+                self._end_lease(lease)
+
+    def _end_lease(self, lease: Lease) -> None:
+        context, asked_s = self._context, self._context.events.now_s
+
+        def closed() -> None:
+            context.log.reclaim_delays_s.append(context.events.now_s - asked_s)
+            context.record(lease.borrower, "reclaim", lease.size_bytes)
+
+        def after_reads() -> None:
+            context.lending.close(lease)
+            context.restream(lease.borrower)
+            closed()
+
+        if lease.request:
+            self.parking.evacuate(lease, lease.request, closed)
+        elif lease.contents == "live_kv":
+            live_kv.bring_home(context, lease.borrower, closed)
+        else:
+            context.lending.drain(lease)
+            context.rounds.at_boundary(lease.borrower, after_reads)
+
+    def _evict_neighbours(self, replica: Replica, size_bytes: int) -> None:
+        """Least recently used first."""
+        for pool in replica.pools:
+            if len(pool.replicas) > 1 and _short_bytes([pool], size_bytes) > 0:
+                for other in sorted(pool.replicas, key=lambda other: (other.load, other.last_request)):
+                    if _short_bytes([pool], size_bytes) > 0 and _may_evict(other, replica):
+                        self.mover.demote(other, other.weights.layers, "evict")
+
+    def _offload_own(self, replica: Replica, size_bytes: int) -> None:
+        weights = replica.weights
+        if weights.moving or weights.asleep or replica in self._spent:
+            return
+        queue_bytes = replica.wanted_blocks() * replica.kv.block_bytes
+        wanted_bytes = _short_bytes(replica.pools, max(size_bytes, queue_bytes))
+        offloaded = min(weights.offloaded_to_free(wanted_bytes), self.mover.hidden_layers(replica))
+        if offloaded > max(weights.offloaded, STAGING_BUFFERS):
+            self.mover.demote(replica, offloaded, "offload")
+            return
+        live_kv.spill(self._context, replica, wanted_bytes)
+        if not weights.moving:
+            self._spent.add(replica)
+
+
+def _short_bytes(pools: list[Pool], size_bytes: int) -> int:
+    return size_bytes - min([pool.free_bytes + pool.incoming_bytes for pool in pools])
+
+
+def _comes_first(one: Replica, other: Replica) -> bool:
+    """Whether `one` can do nothing until it gets memory, and has waited longer than `other`."""
+    return (
+        one.blocked
+        and not one.running
+        and bool(one.waiting)
+        and one.waiting[0].index < other.waiting[0].index
+    )
+
+
+def _may_evict(other: Replica, replica: Replica) -> bool:
+    """Idle models may be evicted. So may a stuck one, for an older request: that rules out deadlock."""
+    weights = other.weights
+    if other is replica or weights.asleep or weights.moving or other.kv.blocks or other.kv.remote_blocks:
+        return False
+    if not other.load:
+        return True
+    return not replica.running and bool(replica.waiting) and replica.waiting[0].index < other.waiting[0].index
