@@ -126,7 +126,7 @@ class _Table:
 
 
 class GraphBuilder:
-    """`tasks`, `transfers` and `depend` broadcast their arguments; whole arrays are far faster than scalars."""
+    """`tasks`, `transfers` and `depend` broadcast their arguments. Whole arrays are much the fastest."""
 
     def __init__(self) -> None:
         self._tasks = _Table(np.int32, np.int32, np.float64, np.int32, np.int32)

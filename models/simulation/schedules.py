@@ -6,7 +6,7 @@ FORWARD, BACKWARD, WEIGHT_GRADIENT = range(3)
 
 
 class Pass(NamedTuple):
-    """One microbatch through one of the stage's chunks of layers. Chunk c of stage s is virtual stage c pp + s."""
+    """One microbatch through one chunk of layers. Chunk c of stage s is virtual stage c pp + s."""
 
     direction: int
     microbatch: int

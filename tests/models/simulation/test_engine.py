@@ -128,7 +128,7 @@ def test_invariants_hold_on_random_graphs(seed):
 
 
 def fair_speeds(weights):
-    """Max-min fairness from its definition, by linear programs: raise the lowest, fix those that can't rise."""
+    """Max-min fairness by linear programs: raise the lowest, fix those that can't rise."""
     links, flows = weights.shape
     speeds = np.full(flows, np.nan)
     while (free := np.isnan(speeds)).any():

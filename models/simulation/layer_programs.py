@@ -1,0 +1,99 @@
+"""One microbatch's pass through one layer, as kernels and the collectives between and beside them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import ceil
+
+import numpy as np
+
+from rackcast.models.kernels import KernelCost
+from rackcast.models.simulation.program import Message, Operation, Program, Stream
+from rackcast.models.simulation.schedules import BACKWARD, FORWARD, WEIGHT_GRADIENT
+from rackcast.models.training.exchanges import Exchange
+from rackcast.models.training.layers import Layer
+from rackcast.models.training.plans import ZERO_BUBBLE
+from rackcast.models.training.runs import Runs
+
+DIRECTION_NAMES = {FORWARD: "forward", BACKWARD: "backward", WEIGHT_GRADIENT: "weight gradient"}
+SIDE_STREAMS = {"tp": Stream.TP, "cp": Stream.CP, "ep": Stream.EP}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One collective. The share that software can hide runs beside kernels, and the rest blocks them."""
+
+    hidden: list[Operation] = field(default_factory=list)
+    exposed: list[Operation] = field(default_factory=list)
+
+
+def layer_programs(runs: Runs, kind: str, layer: Layer) -> dict[int, Program]:
+    """By direction. Only the zero-bubble schedule has a pass for the weight gradient."""
+    kernels = {FORWARD: layer.forward.kernels, BACKWARD: dict(layer.backward.kernels)}
+    programs = {}
+    if runs.plan.schedule == ZERO_BUBBLE:
+        gemm = layer.backward.kernels["gemm"]
+        share = layer.weight_gradient_s / np.where(gemm.time_s > 0, gemm.time_s, 1.0)
+        kernels[BACKWARD]["gemm"] = gemm * (1 - share)
+        programs[WEIGHT_GRADIENT] = Program()
+        programs[WEIGHT_GRADIENT].run(Operation(f"{kind} weight gradient gemm", "gemm", kernels=gemm * share))
+    for direction, one_pass in ((FORWARD, layer.forward), (BACKWARD, layer.backward)):
+        calls = defaultdict(list)
+        for exchange in layer.exchanges:
+            calls[exchange.axis] += _calls(runs, exchange, direction)
+        name = f"{kind} {DIRECTION_NAMES[direction]}"
+        program = programs[direction] = _pass(name, kernels[direction], calls)
+        program.run(Operation("waiting for launches", "launch", pause_s=one_pass.parts_s["launch"]))
+    return programs
+
+
+def _calls(runs: Runs, exchange: Exchange, direction: int) -> list[Call]:
+    count = np.asarray(exchange.forward_calls if direction == FORWARD else exchange.backward_calls).item()
+    hidden_share, part = np.asarray(exchange.hidden_share).item(), exchange.axis
+    axis = "etp" if part == "ep" and exchange.collective != "all_to_all" else part
+
+    def piece(share: float, stream: Stream) -> list[Operation]:
+        if share * count == 0:
+            return []
+        slowdown = float(runs.profile.transfer_slowdown)
+        message = Message(
+            axis, exchange.collective, exchange.size_bytes, share * count / ceil(count), slowdown
+        )
+        return [Operation(f"{axis} {exchange.collective}", part, stream, message=message)]
+
+    return [Call(piece(hidden_share, SIDE_STREAMS[part]), piece(1 - hidden_share, Stream.COMPUTE))] * ceil(
+        count
+    )
+
+
+def _pass(name: str, kernels: dict[str, KernelCost], calls: dict[str, list[Call]]) -> Program:
+    """TP calls alternate with equal slices of the GEMMs, and CP calls go with attention.
+
+    With EP overlap, another microbatch's kernels hide the all-to-all; this pass's own stand in for them.
+    """
+    program, tp_calls = Program(), calls["tp"] or [Call()]
+
+    def kernel(part: str, share: float = 1.0) -> Iterator[Operation]:
+        if part in kernels and np.any(kernels[part].time_s):
+            yield Operation(f"{name} {part}", part, kernels=kernels[part] * share)
+
+    def beside(cover: list[Operation], together: list[Call]) -> None:
+        hidden = [program.launch(operation) for call in together for operation in call.hidden]
+        for operation in cover:
+            program.run(operation)
+        program.wait(hidden)
+        for call in together:
+            for operation in call.exposed:
+                program.run(operation)
+
+    program.run(Operation(f"{name} elementwise", "elementwise", kernels=kernels["elementwise"]))
+    dispatches = [program.launch(operation) for call in calls["ep"] for operation in call.hidden]
+    beside(list(kernel("recompute")), [])
+    gemm_slice = list(kernel("gemm", 1 / len(tp_calls)))
+    beside(gemm_slice, tp_calls[:1])
+    beside(list(kernel("attention")), calls["cp"])
+    for call in tp_calls[1:]:
+        beside(gemm_slice, [call])
+    program.wait(dispatches)
+    beside([], [Call(exposed=call.exposed) for call in calls["ep"]])
+    return program

@@ -1,0 +1,88 @@
+"""Where every GPU of a training job sits, which groups it belongs to, and which GPUs stand for it."""
+
+from dataclasses import dataclass
+from math import lcm
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rackcast.models.network.placement import Group
+from rackcast.models.simulation import folding
+from rackcast.models.simulation.graph import Ints
+from rackcast.models.training.runs import Runs
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One way of grouping the ranks: every `stride`-th one, `ranks` at a time."""
+
+    ranks: int
+    stride: int
+
+    def first_member(self, rank: ArrayLike) -> Ints:
+        rank = np.asarray(rank, np.int32)
+        return rank - rank // self.stride % self.ranks * self.stride
+
+    def members(self, rank: int) -> Ints:
+        return self.first_member(rank) + self.stride * np.arange(self.ranks, dtype=np.int32)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Arrays have one entry for each global rank."""
+
+    axes: dict[str, Axis]
+    domain: Ints
+    # GPUs of one pod reach each other without a spine. It has one leaf switch, or one for each rail.
+    pod: Ints
+    switch: Ints
+    switch_gpus: int
+
+    @classmethod
+    def of(cls, runs: Runs) -> Self:
+        wiring, pp = runs.links.fabric.wiring, runs.plan.pp.item()
+        names = ("tp", "cp", "dp", *(("etp", "ep", "expert_dp") if runs.model.moe_layers else ()))
+        axes = {name: Axis(*(np.asarray(n).item() for n in runs.ranks_and_stride(name))) for name in names}
+        axes |= {"pp": Axis(pp, int(runs.gpus) // pp), "gpu": Axis(1, 1)}
+        rank = np.arange(runs.gpus, dtype=np.int32)
+        domain_gpus = int(wiring.scaleup_domain)
+        if wiring.gpus_per_node < domain_gpus < runs.gpus:
+            domain_gpus = _used_in_rack(domain_gpus, axes)
+        rails, pod_gpus = int(wiring.gpus_per_node) if wiring.is_rail_optimized else 1, int(wiring.leaf_gpus)
+        pod = rank // pod_gpus
+        return cls(axes, rank // domain_gpus, pod, pod * rails + rank % rails, pod_gpus // rails)
+
+    @property
+    def stage(self) -> Ints:
+        return np.arange(len(self.domain), dtype=np.int32) // self.axes["pp"].stride
+
+    def group(self, members: Ints) -> Group:
+        """Where these ranks sit, as the transfer prices need it."""
+        domains, pods = (len(np.unique(block[members])) for block in (self.domain, self.pod))
+        return Group(*np.array([len(members), domains, min(pods, domains)]))
+
+    def classes(self, traits: list[ArrayLike]) -> Ints:
+        """Each GPU's class. GPUs of a class have the same traits, and the same surroundings."""
+        rank = np.arange(len(self.domain), dtype=np.int32)
+        groupings = [axis.first_member(rank) for name, axis in self.axes.items() if axis.ranks > 1]
+        next_in_pipeline = (rank + self.axes["pp"].stride) % len(rank)
+        places: list[ArrayLike] = [self.stage]
+        for block in (self.domain, self.pod):
+            places.append(block == block[next_in_pipeline])
+            places += [_blocks_spanned(group, block) for group in groupings]
+        return folding.fold([*traits, *places], [*groupings, self.switch])
+
+
+def _used_in_rack(rack_gpus: int, axes: dict[str, Axis]) -> int:
+    """A rack leaves GPUs spare rather than split a group that it could hold."""
+    unit = 1
+    for extent in sorted(axis.ranks * axis.stride for axis in axes.values()):
+        if lcm(unit, extent) <= rack_gpus:
+            unit = lcm(unit, extent)
+    return rack_gpus // unit * unit
+
+
+def _blocks_spanned(group: Ints, block: Ints) -> Ints:
+    pairs = np.unique(group.astype(np.int64) * len(group) + block)
+    return np.bincount(pairs // len(group))[group].astype(np.int32)

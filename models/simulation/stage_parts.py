@@ -1,0 +1,153 @@
+"""What a pipeline stage holds, and the operations that it issues around its layers."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from rackcast.models.columns import take
+from rackcast.models.simulation.graph import Floats
+from rackcast.models.simulation.program import Message, Operation, Stream
+from rackcast.models.simulation.schedules import BACKWARD, FORWARD
+from rackcast.models.training import data_parallel, host_traffic, parameters, pipeline
+from rackcast.models.training.runs import Runs
+from rackcast.models.training.stages import Stages, all_stages
+from rackcast.models.units import MS
+
+SEND_STREAMS = {FORWARD: Stream.SEND_FORWARD, BACKWARD: Stream.SEND_BACKWARD}
+RECEIVE_STREAMS = {FORWARD: Stream.RECEIVE_FORWARD, BACKWARD: Stream.RECEIVE_BACKWARD}
+STEPS = {FORWARD: 1, BACKWARD: -1}
+
+
+@dataclass(frozen=True)
+class StageParts:
+    kinds: list[str]  # of its layers in forward order, with the embedding and the head
+    chunks: list[range]  # places in `kinds`
+    weights: dict[str, Floats]  # of each layer, by the axis that copies them
+    transformer_layers: float
+    sends: dict[int, Operation]  # by direction
+    receives: dict[int, Operation]
+    after_receive: list[Operation]
+    batch_copy: list[Operation]
+    offload: dict[int, list[Operation]]  # beside one chunk's pass, by direction
+    optimizer_offload: list[Operation]
+    before_optimizer: list[Operation]
+    optimizer: Operation
+
+
+def stage_parts(runs: Runs) -> list[StageParts]:
+    pp, vpp, stages = runs.plan.pp.item(), runs.plan.vpp.item(), all_stages(runs)
+    size_bytes = pipeline.send_bytes(runs)
+    channels = {
+        (source, direction): Message("pp", "send_recv", size_bytes, stages=(source, (source + step) % pp))
+        for source in range(pp)
+        for direction, step in STEPS.items()
+    }
+    tied, rebuild = _tied_embedding(runs), _rebuild(runs)
+    batch_copy = _copies("batch", "host", runs.tokens * host_traffic.INPUT_BYTES_PER_TOKEN, 0.0, True)
+    overhead = Operation("step overhead", "host", pause_s=runs.shared.step_overhead_ms * MS)
+    parts = []
+    for index in range(pp):
+        stage = Stages(*(column[index : index + 1] for column in vars(stages).values()))
+        kinds = [
+            kind for kind, count in pipeline.layer_counts(stage).items() for _ in range(int(count.item()))
+        ]
+        held, is_end = take(parameters.on_stages(runs, stage), 0), index in (0, pp - 1)
+        offload, optimizer_offload = _offload(runs, stage)
+        parts.append(
+            StageParts(
+                kinds=kinds,
+                chunks=_chunks(kinds, vpp),
+                weights=_weights(runs, stage, kinds),
+                transformer_layers=stage.layers.item(),
+                sends={
+                    d: Operation("pp send", "pp", SEND_STREAMS[d], message=channels[index, d]) for d in STEPS
+                },
+                receives={
+                    d: Operation(
+                        "pp receive", "pp", RECEIVE_STREAMS[d], message=channels[(index - step) % pp, d]
+                    )
+                    for d, step in STEPS.items()
+                },
+                after_receive=rebuild,
+                batch_copy=batch_copy if is_end else [],
+                offload=offload,
+                optimizer_offload=optimizer_offload,
+                before_optimizer=[*(tied if is_end else []), overhead],
+                optimizer=Operation(
+                    "optimizer", "optimizer", kernels=data_parallel.optimizer_kernels(runs, held)
+                ),
+            )
+        )
+    return parts
+
+
+def _chunks(kinds: list[str], vpp: int) -> list[range]:
+    """Whole layers, spread evenly. The chunks that are short are those nearest the embedding or the head."""
+    has_embedding, has_head = "embedding" in kinds, "head" in kinds
+    each, extra = divmod(len(kinds) - has_embedding - has_head, vpp)
+    sizes = [each + 1] * extra + [each] * (vpp - extra)
+    if has_embedding:
+        sizes.reverse()
+    sizes[0] += has_embedding
+    sizes[-1] += has_head
+    return [range(first, end) for first, end in pairwise([0, *np.cumsum(sizes).tolist()])]
+
+
+def _weights(runs: Runs, stage: Stages, kinds: list[str]) -> dict[str, Floats]:
+    moe, ends = parameters.moe_layer(runs), max(kinds.count("embedding") + kinds.count("head"), 1)
+    replicated = dict.fromkeys(("embedding", "head"), parameters.embeddings(runs, stage) / ends)
+    replicated |= {"dense": parameters.dense_layer(runs).replicated, "moe": moe.replicated}
+    return {
+        "dp": np.array([replicated[kind].item() for kind in kinds]),
+        "expert_dp": np.array([moe.expert.item() * (kind == "moe") for kind in kinds]),
+    }
+
+
+def _rebuild(runs: Runs) -> list[Operation]:
+    """The gather that rebuilds a split message, where a stage needs all of it."""
+    plan = runs.plan
+    if plan.sequence_parallel or not runs.software.splits_pipeline_sends or plan.tp == 1:
+        return []
+    message = Message("tp", "all_gather", pipeline.send_bytes(runs) * plan.tp)
+    return [Operation("tp all_gather", "pp", message=message)]
+
+
+def _tied_embedding(runs: Runs) -> list[Operation]:
+    last = runs.plan.pp.item() - 1
+    if not (runs.model.tied_embeddings and last):
+        return []
+    size_bytes = runs.model.embedding_parameters / runs.plan.tp * runs.software.reduction_bytes
+    message = Message("pp", "all_reduce", size_bytes, stages=(0, last))
+    return [Operation("tied embedding all_reduce", "dp", message=message)]
+
+
+def _copies(
+    name: str, part: str, in_bytes: Floats | float, out_bytes: Floats | float, blocks: bool = False
+) -> list[Operation]:
+    ways = (("copy_in", Stream.COPY_IN, in_bytes), ("copy_out", Stream.COPY_OUT, out_bytes))
+    return [
+        Operation(
+            f"{name} {way}",
+            part,
+            Stream.COMPUTE if blocks else stream,
+            message=Message("gpu", way, np.max(size)),
+        )
+        for way, stream, size in ways
+        if np.any(size)
+    ]
+
+
+def _offload(runs: Runs, stage: Stages) -> tuple[dict[int, list[Operation]], list[Operation]]:
+    if not runs.plan.offload:
+        return {}, []
+    traffic, vpp = host_traffic.offload_traffic(runs, stage), runs.plan.vpp
+    passes = {
+        FORWARD: _copies(
+            "offload", "offload", traffic.forward_in_bytes / vpp, traffic.forward_out_bytes / vpp
+        ),
+        BACKWARD: _copies(
+            "offload", "offload", traffic.backward_in_bytes / vpp, traffic.backward_out_bytes / vpp
+        ),
+    }
+    return passes, _copies("optimizer", "offload", traffic.optimizer_bytes, traffic.optimizer_bytes)

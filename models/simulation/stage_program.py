@@ -1,0 +1,100 @@
+"""A pipeline stage's whole step: its schedule's passes, with sends, weight traffic and the optimizer."""
+
+from collections.abc import Sequence
+
+from rackcast.models.simulation.program import Program
+from rackcast.models.simulation.schedules import BACKWARD, FORWARD, WEIGHT_GRADIENT, Pass, stage_order
+from rackcast.models.simulation.stage_parts import STEPS, StageParts
+from rackcast.models.simulation.weight_sync import sweeps
+from rackcast.models.training import data_parallel
+from rackcast.models.training.runs import Runs
+
+
+class StageWriter:
+    def __init__(
+        self, runs: Runs, stage: int, parts: StageParts, layers: dict[str, dict[int, Program]]
+    ) -> None:
+        self._plan, self._microbatches = runs.plan.row(0), runs.microbatches.item()
+        self._stage, self._parts, self._layers = stage, parts, layers
+        self._gathers, self._reductions = sweeps(runs, parts.weights, parts.transformer_layers)
+        self._regathers = bool(data_parallel.gathers_every_microbatch(runs))
+        self._always_reduces = bool(data_parallel.reduces_every_microbatch(runs))
+        self._gradient_pass = WEIGHT_GRADIENT if self._plan["schedule"] == "zero_bubble" else BACKWARD
+        self._program = Program()
+        self._gathering: dict[int, list[int]] = {}
+        self._reducing: list[int] = []
+
+    def write(self) -> Program:
+        program, parts, plan = self._program, self._parts, self._plan
+        if not self._regathers:
+            for sweep in self._gathers:
+                sweep.block(program)
+            for layer in range(len(parts.kinds)):
+                self._prefetch(layer, FORWARD)
+        for each in stage_order(plan["schedule"], self._stage, plan["pp"], plan["vpp"], self._microbatches):
+            self._pass(each)
+        for operation in parts.before_optimizer:
+            program.run(operation)
+        program.wait([program.launch(copy) for copy in parts.optimizer_offload])
+        program.run(parts.optimizer)
+        return program
+
+    def _pass(self, each: Pass) -> None:
+        program, parts, direction = self._program, self._parts, each.direction
+        layers = parts.chunks[each.chunk][:: 1 if direction == FORWARD else -1]
+        if direction == FORWARD and each.chunk == 0:
+            for operation in parts.batch_copy:
+                program.run(operation)
+        regathers = self._regathers and direction != WEIGHT_GRADIENT
+        if regathers:
+            self._begin_gathers(each, layers)
+        if self._has_neighbour(each, -1):
+            program.wait([program.post(parts.receives[direction])])
+            for operation in parts.after_receive:
+                program.run(operation)
+        copies = [program.launch(copy) for copy in parts.offload.get(direction, ())]
+        is_last = each.microbatch == self._microbatches - 1
+        reduces = direction == self._gradient_pass and (is_last or self._always_reduces)
+        self._layers_in_turn(layers, direction, regathers, reduces)
+        if self._has_neighbour(each, 1):
+            program.launch(parts.sends[direction])
+        program.wait(copies)
+        if reduces and each.chunk == 0:
+            program.wait(self._reducing)
+            self._reducing = []
+            for sweep in self._reductions:
+                sweep.block(program)
+
+    def _layers_in_turn(self, layers: Sequence[int], direction: int, regathers: bool, reduces: bool) -> None:
+        program = self._program
+        for place, layer in enumerate(layers):
+            if regathers and place + 1 < len(layers):
+                self._prefetch(layers[place + 1], direction)
+            program.wait(self._gathering.pop(layer, ()))
+            program.include(self._layers[self._parts.kinds[layer]][direction])
+            if reduces:
+                self._reducing += [
+                    task for sweep in self._reductions for task in sweep.launch(program, layer)
+                ]
+
+    def _begin_gathers(self, each: Pass, layers: Sequence[int]) -> None:
+        if each.chunk == (0 if each.direction == FORWARD else self._plan["vpp"] - 1):
+            for sweep in self._gathers:
+                sweep.block(self._program)
+        if layers:
+            self._prefetch(layers[0], each.direction)
+
+    def _prefetch(self, layer: int, direction: int) -> None:
+        self._gathering[layer] = [
+            task
+            for sweep in self._gathers
+            for task in sweep.launch(self._program, layer, direction == BACKWARD)
+        ]
+
+    def _has_neighbour(self, each: Pass, ahead: int) -> bool:
+        """Whether another stage runs this microbatch just after (1) or just before (-1) this pass."""
+        pp = self._plan["pp"]
+        if each.direction == WEIGHT_GRADIENT or pp == 1:
+            return False
+        virtual_stage = each.chunk * pp + self._stage + ahead * STEPS[each.direction]
+        return bool(0 <= virtual_stage < pp * self._plan["vpp"])

@@ -1,0 +1,68 @@
+"""When a stage gathers its weights and reduces its gradients, bucket by bucket."""
+
+import numpy as np
+
+from rackcast.models.errors import InputError
+from rackcast.models.simulation.graph import Floats
+from rackcast.models.simulation.program import Message, Operation, Program, Stream
+from rackcast.models.training import data_parallel
+from rackcast.models.training.runs import Runs
+
+MAX_BUCKETS = 100_000
+STREAMS = {"dp": Stream.DP, "expert_dp": Stream.EXPERT_DP}
+# Keeps a layer that ends exactly on a bucket's edge from spilling over it by rounding.
+ROUNDING = 1e-9
+
+
+class Sweep:
+    """One collective over all of a stage's weights on one axis, in equal buckets.
+
+    The share of each bucket that software can hide runs beside compute, in step with the layers.
+    The rest of all buckets blocks compute, in one piece.
+    """
+
+    def __init__(self, message: Message, hidden_share: float, weights: Floats) -> None:
+        """`message` is the whole sweep, and `weights` are each layer's, in forward order."""
+
+        def piece(calls: float, stream: Stream) -> Operation | None:
+            part = Message(message.axis, message.collective, message.size_bytes, calls)
+            name = f"{message.axis} {message.collective}"
+            return Operation(name, "dp", stream, message=part) if calls > 0 else None
+
+        self._hidden = piece(hidden_share, STREAMS[message.axis])
+        self._exposed = piece((1 - hidden_share) * message.calls, Stream.COMPUTE)
+        edges = np.concatenate(([0], np.cumsum(weights))) / weights.sum() * message.calls
+        # A bucket belongs to the first layer with weights in it, or going back, to the last.
+        self._starting = np.diff(np.ceil(edges - ROUNDING)).astype(int).tolist()
+        self._ending = np.diff(np.floor(edges + ROUNDING)).astype(int).tolist()
+
+    def launch(self, program: Program, layer: int, at_last_layer: bool = False) -> list[int]:
+        """Launch the buckets that start in this layer, or those that end in it."""
+        hidden, count = self._hidden, (self._ending if at_last_layer else self._starting)[layer]
+        return [program.launch(hidden) for _ in range(count)] if hidden else []
+
+    def block(self, program: Program) -> None:
+        if self._exposed:
+            program.run(self._exposed)
+
+
+def sweeps(runs: Runs, weights: dict[str, Floats], layers: float) -> tuple[list[Sweep], list[Sweep]]:
+    """A stage's gathers and its reductions, from each of its layers' weights on each axis."""
+    gathers, reductions = [], []
+    hidden_share = float(runs.plan.dp_overlap.item() * runs.profile.dp_hidden_share)
+    is_sharded = runs.plan.zero_stage.item() > 0
+    for axis, held in weights.items():
+        if held.sum() == 0 or runs.group(axis).ranks == 1:
+            continue
+        sync = data_parallel.sync(runs, axis, held.sum(), layers)
+        calls = sync.calls.item()
+        if calls > MAX_BUCKETS:
+            raise InputError(
+                f"plan.bucket_mib={runs.plan.bucket_mib.item():g} makes {calls:,.0f} buckets on a stage, and "
+                f"at most {MAX_BUCKETS:,} can be simulated. Use larger buckets."
+            )
+        reduction = "reduce_scatter" if is_sharded else "all_reduce"
+        reductions.append(Sweep(Message(axis, reduction, sync.reduce_bytes, calls), hidden_share, held))
+        if is_sharded:
+            gathers.append(Sweep(Message(axis, "all_gather", sync.gather_bytes, calls), hidden_share, held))
+    return gathers, reductions
