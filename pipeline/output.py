@@ -13,6 +13,7 @@ from rich.table import Table
 
 Item = TypeVar("Item")
 MAX_SWEEP_FIELDS = 7  # of those that a result holds; --json has them all
+MAX_AXIS_VALUES = 12
 PIPED_WIDTH = 200
 
 
@@ -48,11 +49,21 @@ def readable(value: Any) -> str:
         return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, int | float):
+    if isinstance(value, int):
+        return f"{value:,}" if abs(value) >= 100_000 else str(value)  # counts are typed back into overrides
+    if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     if isinstance(value, dict):
         return " ".join(f"{key}={readable(item)}" for key, item in value.items())
     return ", ".join(map(readable, value)) if isinstance(value, list) else str(value)
+
+
+def axis_summary(values: Sequence[Any]) -> str:
+    if len(values) > MAX_AXIS_VALUES:
+        return f"{readable(values[:3])}, ... {readable(values[-1])} ({len(values):,} values)"
+    return ", ".join(
+        f"[{readable(value)}]" if isinstance(value, list) else readable(value) for value in values
+    )
 
 
 def print_rows(console: Console, rows: Sequence[Mapping[str, Any]], title: str = "") -> None:

@@ -7,11 +7,10 @@ from typing import Any
 
 from rackcast.models.errors import InputError
 from rackcast.models.specs.scenario import Scenario
-from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
-from rackcast.pipeline.config.grid import Grid, split_sweeps
+from rackcast.pipeline.config.catalogue import open_catalogue
+from rackcast.pipeline.config.grid import split_sweeps
 from rackcast.pipeline.config.overrides import parse_overrides
-from rackcast.pipeline.config.scenarios import build_scenario
-from rackcast.pipeline.config.validation import SettingError
+from rackcast.pipeline.config.scenarios import build_scenario, check_each_value
 from rackcast.pipeline.output import progress
 
 Result = dict[str, Any]
@@ -56,17 +55,3 @@ def each_point(
     if all("error" in row for row in rows):
         raise InputError(f"No point of the sweep can run. At the first: {rows[0]['error']}")
     return rows
-
-
-def check_each_value(fixed: Mapping[str, Any], grid: Grid, catalogue: Catalogue) -> None:
-    """Refuse a misspelt or out-of-range value before any work, trying each beside the first of the others."""
-    first = {**fixed, **next(grid.points())}
-    for key, values in grid.axes.items() or [("", ())]:
-        partners = next((keys for keys in grid.paired if key in keys), [key])
-        for change in grid.only(partners).points() if values else [{}]:
-            try:
-                build_scenario(first | change, catalogue)
-            except SettingError:
-                raise
-            except InputError:  # these values don't go together, but each may go with others
-                continue

@@ -45,6 +45,9 @@ class Catalogue:
                 )
         return dict(sorted((own | packaged).items()))
 
+    def names(self, group: str) -> set[str]:
+        return {*self.files(group), *self._known[group]}
+
     def canonical_name(self, group: str, choice: object) -> str:
         name = str(choice)
         if name in self._known.get(group, ()):

@@ -39,11 +39,11 @@ class Grid:
 
     @property
     def size(self) -> int:
-        return prod(len(self.axes[keys[0]]) for keys in self._dimensions())
+        return prod(len(self.axes[keys[0]]) for keys in self.dimensions())
 
     def points(self, start: int = 0, stop: int | None = None) -> Iterator[Point]:
         """The first axis changes slowest."""
-        dimensions = self._dimensions()[::-1]
+        dimensions = self.dimensions()[::-1]
         for index in range(self.size)[start:stop]:
             point, rest = {}, index
             for keys in dimensions:
@@ -55,7 +55,7 @@ class Grid:
         paired = [kept for group in self.paired if (kept := [key for key in group if key in keys])]
         return Grid({key: self.axes[key] for key in keys}, paired)
 
-    def _dimensions(self) -> list[tuple[str, ...]]:
+    def dimensions(self) -> list[tuple[str, ...]]:
         partners = {key: tuple(keys) for keys in self.paired for key in keys}
         return list(dict.fromkeys(partners.get(key, (key,)) for key in self.axes))
 

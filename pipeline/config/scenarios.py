@@ -14,6 +14,7 @@ from rackcast.pipeline.config.catalogue import (
     Catalogue,
     open_catalogue,
 )
+from rackcast.pipeline.config.grid import Grid
 from rackcast.pipeline.config.overrides import Sweep, parse_overrides
 from rackcast.pipeline.config.validation import SettingError, validated, with_value
 
@@ -41,6 +42,19 @@ def build_scenario(settings: Mapping[str, Any], catalogue: Catalogue) -> Scenari
         return validated(Scenario, tree)
     except InputError as error:
         raise type(error)(f"{error}{_own_file_note(str(error), choices, keys, catalogue)}") from None
+
+
+def check_each_value(fixed: Mapping[str, Any], grid: Grid, catalogue: Catalogue) -> None:
+    """Refuse a misspelt or out-of-range value before any work, trying each beside the first of the others."""
+    first = {**fixed, **next(grid.points())}
+    changes = (change for keys in grid.dimensions() for change in grid.only(keys).points())
+    for change in changes if grid.axes else [{}]:
+        try:
+            build_scenario(first | change, catalogue)
+        except InputError as error:
+            # Values that don't go together may each go with others.
+            if isinstance(error, SettingError) or grid.size == 1:
+                raise
 
 
 def chosen_groups(settings: Mapping[str, Any], catalogue: Catalogue) -> dict[str, str]:

@@ -129,3 +129,15 @@ class Study:
     honours: tuple[str, ...] = ()  # keys that may be set to one value, such as "cost.*" or "inputs.dir"
     sweeps: tuple[str, ...] = ()  # keys that may become new axes
     params: type[Spec] | None = None  # validates the YAML's `params`; overridden as `params.KEY=VALUE`
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for section in self.sections for step in section.steps]
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [figure for section in self.sections for figure in section.figures]
+
+    @property
+    def tables(self) -> list[Table]:
+        return list({table.name: table for step in self.steps for table in step.makes}.values())

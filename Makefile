@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint test-slow bench reference constraints
+
+run: $(VENV)/.installed-dev  ## every study, figure and report
+	$(BIN)/snakemake --quiet rules host
+
+test: lint  ## lint, types and tests
+	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+test-slow: $(VENV)/.installed-dev  ## the tests that run whole studies
+	$(BIN)/pytest -m slow
+
+bench: $(VENV)/.installed-bench  ## every benchmark, beside its peers
+	@failed=0; for script in benchmarks/[a-z]*.py; do \
+		echo "== $$script"; $(BIN)/python $$script || failed=1; \
+	done; exit $$failed
+
+reference: run  ## refreshes results/reference, which the docs show
+	$(BIN)/python -m rackcast.pipeline.report.reference
+
+constraints:  ## pins the newest versions of everything
+	rm -rf build/pins && $(PYTHON) -m venv build/pins
+	build/pins/bin/pip install --quiet --editable ".[dev,bench,slurm]"
+	build/pins/bin/pip list --format freeze --exclude rackcast --exclude pip --exclude setuptools > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rackcast needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra in pyproject.toml.
+$(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[$*]"
+	touch $@

@@ -1,0 +1,116 @@
+"""Run an experiment, from any folder: tables, figures and a report in ./results.
+
+rackcast run experiment=codesign hardware=h200_sxm
+rackcast run experiment=smoke -- --cores 1 --dry-run     (what follows -- goes to Snakemake)
+"""
+
+import json
+import subprocess
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from rackcast.models.errors import InputError
+from rackcast.pipeline.config.overrides import absolute_path
+from rackcast.pipeline.output import print_warnings
+from rackcast.pipeline.report.index import write_index
+from rackcast.pipeline.sweeps import add_overrides
+from rackcast.pipeline.workflow import layout
+from rackcast.pipeline.workflow.run import requested_run
+from rackcast.pipeline.workflow.sources import ROOT
+from rackcast.traces.files import write_text
+
+TAKES_PASSTHROUGH = True
+_STANDARD_ERROR = 2  # the descriptor, since a notebook's sys.stderr has none
+
+
+def run_experiment(
+    *overrides: str,
+    name: str | None = None,
+    repeat: Path | str | None = None,
+    config_dir: Path | str | None = None,
+    snakemake_options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Runs `experiment=NAME`, or repeats a saved config.yaml. Returns its folder, report and findings."""
+    paths = {"from": repeat, "config_dir": config_dir}
+    request = {"overrides": list(overrides), "name": name} | {
+        k: v and absolute_path(v) for k, v in paths.items()
+    }
+    folder = requested_run(request).folder
+    _call_snakemake(request, folder, snakemake_options)
+    report, manifest_path = folder / "report.html", folder / "manifest.json"
+    if not manifest_path.exists() or _only_shows(snakemake_options):
+        return {"folder": str(folder), "report": None, "findings": [], "problems": {}}
+    write_index()
+    manifest = json.loads(manifest_path.read_bytes())
+    return {
+        "folder": str(folder),
+        "report": str(report),
+        **{k: manifest[k] for k in ("findings", "problems")},
+    }
+
+
+def _call_snakemake(request: dict[str, Any], folder: Path, options: Sequence[str]) -> None:
+    for option in ("--config", "-C", "--configfile", "--configfiles", "--directory", "-d"):
+        if option in options:
+            raise InputError(
+                f"{option} can't follow `--`. Put KEY=VALUE before it, and run in the folder you want."
+            )
+    # In a file, unlike on Snakemake's command line, any override arrives unchanged.
+    request_path = Path(".snakemake/rackcast") / f"{layout.digest(request)}.json"
+    write_text(request_path, json.dumps(request))
+    only_shows = _only_shows(options)
+    command = [
+        *(sys.executable, "-P", "-m", "snakemake"),
+        *(() if only_shows else ("--quiet", "rules", "host")),
+        *("--configfile", str(request_path), "--snakefile", str(ROOT / "Snakefile")),
+        *(() if "--workflow-profile" in options else ("--workflow-profile", str(ROOT / "profiles/default"))),
+        *options,
+    ]
+    (folder / layout.BAD_INPUT).unlink(missing_ok=True)
+    code = subprocess.run(command, stdout=None if only_shows else _STANDARD_ERROR, check=False).returncode
+    if code and (folder / layout.BAD_INPUT).exists():
+        raise InputError((folder / layout.BAD_INPUT).read_text(encoding="utf-8"))
+    if code == 2:
+        raise InputError("The run did not start, for the reason above.")
+    if code:
+        raise ChildProcessError(f"The run failed; see {folder}/logs. The same command resumes it.")
+
+
+def _only_shows(options: Sequence[str]) -> bool:
+    showing = {"-n", "-np", "--dry-run", "--dryrun", "--dag", "--rulegraph", "--filegraph", "--summary", "-S"}
+    return not showing.isdisjoint(options)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_overrides(parser)
+    parser.add_argument(
+        "--name", help="the folder under ./results (default: from the experiment and overrides)"
+    )
+    parser.add_argument(
+        "--from", dest="repeat", metavar="CONFIG", help="repeat the run that saved this config.yaml"
+    )
+
+
+def run(args: Namespace) -> dict[str, Any]:
+    return run_experiment(
+        *args.overrides,
+        name=args.name,
+        repeat=args.repeat,
+        config_dir=args.config_dir,
+        snakemake_options=args.passthrough,
+    )
+
+
+def show(result: dict[str, Any], console: Console) -> None:
+    for finding in result["findings"]:
+        if finding["headline"]:
+            console.print(f"- {finding['text']} ({finding['basis']})", soft_wrap=True)
+    left_out = result["problems"].items()
+    print_warnings(console, (cause if file in cause else f"{file}: {cause}" for file, cause in left_out))
+    if result["report"]:
+        console.print(f"Report: {result['report']}", soft_wrap=True)

@@ -1,0 +1,61 @@
+"""Draws one figure in the shared style, and saves it beside its table."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+from rackcast.pipeline.figures.style import RC_PARAMS, plain_log_ticks
+from rackcast.pipeline.workflow.frames import read_stored
+from rackcast.traces.files import atomic_path
+
+HEADER_IN = 0.36
+# Without dates and versions, the same table gives the same bytes.
+_METADATA: dict[str, dict[str, Any]] = {
+    ".png": {"Software": None},
+    ".pdf": {"CreationDate": None, "Creator": None, "Producer": None},
+}
+
+
+def run_figure(task: Mapping[str, Any], _plan: object) -> None:
+    png, pdf, csv = map(Path, task["outputs"])
+    frame = read_stored(task["table"])
+    draw_figure(resolve_name(task["function"]), frame, task["title"], task["basis"], [png, pdf])
+    with atomic_path(csv) as scratch:
+        shutil.copyfile(Path(task["table"]["path"]).with_suffix(".csv"), scratch)
+
+
+def draw_figure(
+    draw: Callable[[pd.DataFrame, Figure], None],
+    frame: pd.DataFrame,
+    title: str,
+    basis: str,
+    paths: Sequence[Path],
+) -> None:
+    with mpl.rc_context(RC_PARAMS):
+        figure = Figure()
+        if frame.empty:
+            figure.text(0.5, 0.5, "No rows to draw", ha="center")
+        else:
+            draw(frame, figure)
+        plain_log_ticks(figure)
+        _add_header(figure, title, basis)
+        for path in paths:
+            with atomic_path(path) as scratch:
+                figure.savefig(scratch, metadata=_METADATA[path.suffix])
+            figure.set_layout_engine("none")  # laying out is half the cost, and the PDF can share the PNG's
+
+
+def _add_header(figure: Figure, title: str, basis: str) -> None:
+    """The basis is in the picture, so that a figure pasted elsewhere can't pass for a measurement."""
+    header = HEADER_IN / figure.get_figheight()
+    if isinstance(engine := figure.get_layout_engine(), ConstrainedLayoutEngine):
+        engine.set(rect=(0, 0, 1, 1 - header))
+    figure.text(0.008, 1 - header / 2, title, va="center", fontsize=11, fontweight="bold")
+    figure.text(0.992, 1 - header / 2, basis, ha="right", va="center", color="#555555", style="italic")

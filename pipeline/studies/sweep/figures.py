@@ -1,0 +1,130 @@
+"""Draws any sweep: bars for choices, lines along a numeric axis, a map for two, a band for more."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from rackcast.pipeline.figures import style
+from rackcast.pipeline.output import readable
+from rackcast.pipeline.studies.sweep.tables import usable, varied_axes
+
+LABELS = {
+    "tokens_per_s": "Throughput (tokens/s)",
+    "mfu": "Model FLOPs utilisation (share of peak)",
+    "cost_usd_per_billion_tokens": "Cost (USD per billion tokens)",
+    "tokens_per_joule": "Energy efficiency (tokens/J)",
+    "output_tokens_per_s": "Throughput (output tokens/s)",
+    "ttft_p99_ms": "Time to first token, p99 (ms)",
+    "tpot_p99_ms": "Time per output token, p99 (ms)",
+    "slo_attainment": "Requests within the SLO (share)",
+    "gpus": "GPUs",
+}
+MAX_BARS = 32
+MAX_MARKED_VALUES = 12
+LOG_SCALE_SPAN = 8  # largest value over smallest
+BAR_HEIGHT_IN = 0.26
+_NUMBERS = FuncFormatter(lambda value, _: readable(float(value)))
+
+
+def draw_throughput(points: pd.DataFrame, figure: Figure) -> None:
+    _draw(points, figure, ["tokens_per_s", "mfu"])
+
+
+def draw_cost(points: pd.DataFrame, figure: Figure) -> None:
+    _draw(points, figure, ["cost_usd_per_billion_tokens", "tokens_per_joule"])
+
+
+def draw_latency(points: pd.DataFrame, figure: Figure) -> None:
+    _draw(points, figure, ["ttft_p99_ms", "tpot_p99_ms"])
+
+
+def draw_capacity(points: pd.DataFrame, figure: Figure) -> None:
+    _draw(
+        points, figure, ["gpus" if points["gpus"].nunique() > 1 else "output_tokens_per_s", "slo_attainment"]
+    )
+
+
+def _draw(points: pd.DataFrame, figure: Figure, metrics: list[str]) -> None:
+    keys, shown = varied_axes(points), usable(points)
+    metrics = [metric for metric in metrics if shown[metric].notna().any()]
+    if not metrics:
+        figure.text(0.5, 0.5, "No point has an answer that fits in memory; see the table", ha="center")
+        return
+    numeric = sorted(
+        (k for k in keys if points[k].dtype.kind in "if"), key=lambda key: -points[key].nunique()
+    )
+    if not numeric or (points[numeric[0]].nunique() < 3 and len(shown) <= MAX_BARS):
+        _bars(shown, keys, metrics, figure)
+        return
+    along, others = numeric[0], [key for key in keys if key != numeric[0]]
+    for axes, metric in zip(style.panels(figure, len(metrics)), metrics, strict=True):
+        if not others or shown.groupby(others).ngroups <= len(style.PALETTE):
+            _lines(axes, shown, along, others, metric)
+        elif others == numeric[1:2]:
+            _map(axes, points.assign(**{metric: shown[metric]}), along, others[0], metric)
+        else:
+            _band(axes, shown, along, metric)
+    style.shared_legend(figure, columns=2 if len(others) > 1 else 4)
+
+
+def _label(row: pd.Series, keys: list[str]) -> str:
+    """A choice's name explains itself; a number needs its key."""
+    parts = (
+        row[k] if isinstance(row[k], str) else f"{k.rpartition('.')[2]}={readable(row[k])}" for k in keys
+    )
+    return ", ".join(parts) or "the one point"
+
+
+def _bars(points: pd.DataFrame, keys: list[str], metrics: list[str], figure: Figure) -> None:
+    shown = points.head(MAX_BARS)
+    labels = [_label(row, keys) for _, row in shown.astype(object).iterrows()]
+    groups = shown[keys[0]] if keys else pd.Series(labels)
+    panels = style.panels(figure, len(metrics), sharey=True)
+    figure.set_figheight(1.3 + BAR_HEIGHT_IN * len(shown))
+    for axes, metric in zip(panels, metrics, strict=True):
+        bars = axes.barh(range(len(shown)), shown[metric], color=groups.map(style.colours(groups)).tolist())
+        axes.bar_label(bars, [readable(value) for value in shown[metric]], padding=3, fontsize=8)
+        axes.set_xlabel(LABELS[metric])
+        axes.margins(x=0.25, y=0.02)
+        axes.xaxis.set(major_formatter=_NUMBERS, major_locator=MaxNLocator(3))
+        axes.grid(axis="y", visible=False)
+    panels[0].set_yticks(range(len(shown)), labels)
+    panels[0].invert_yaxis()
+    if len(shown) < len(points):
+        panels[0].set_ylabel(f"The first {len(shown)} of {len(points):,} points")
+
+
+def _lines(axes: Axes, points: pd.DataFrame, along: str, others: list[str], metric: str) -> None:
+    marks = style.MODELLED if points[along].nunique() <= MAX_MARKED_VALUES else {}
+    for _, line in points.groupby(others, sort=False) if others else [((), points)]:
+        label = _label(line.astype(object).iloc[0], others) if others else None
+        axes.plot(along, metric, data=line.sort_values(along), label=label, **marks)
+    _finish(axes, points, along, metric)
+
+
+def _band(axes: Axes, points: pd.DataFrame, along: str, metric: str) -> None:
+    spread = points.groupby(along)[metric].agg(["min", "median", "max"])
+    axes.fill_between(
+        spread.index, spread["min"], spread["max"], alpha=0.25, label="range over the other axes"
+    )
+    axes.plot(spread["median"], label="median")
+    _finish(axes, points, along, metric)
+
+
+def _map(axes: Axes, points: pd.DataFrame, across: str, up: str, metric: str) -> None:
+    grid = points.groupby([up, across])[metric].first().unstack()
+    mesh = axes.pcolormesh(grid.columns, grid.index, grid.to_numpy(float), cmap="viridis", rasterized=True)
+    axes.figure.colorbar(mesh, ax=axes, label=LABELS[metric], format=_NUMBERS)
+    axes.set(xlabel=across, ylabel=up)
+    axes.grid(visible=False)
+
+
+def _finish(axes: Axes, points: pd.DataFrame, along: str, metric: str) -> None:
+    values = sorted(points[along].unique())
+    if len(values) <= MAX_MARKED_VALUES:
+        if values[0] > 0 and values[-1] / values[0] >= LOG_SCALE_SPAN:
+            axes.set_xscale("log")
+        axes.set_xticks(values, [readable(value) for value in values])
+    axes.set(xlabel=along, ylabel=LABELS[metric], ylim=(0, 1.08 * points[metric].max() or 1))
+    axes.yaxis.set_major_formatter(_NUMBERS)

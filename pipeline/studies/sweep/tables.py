@@ -1,0 +1,71 @@
+"""The sweep's tables: a column for each axis, then the plan, then the answers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.workflow.study import Columns, Table
+
+FIRST_ANSWER = "plan_used"  # `plan` could be an axis
+TRAINING_ANSWERS: Columns = {
+    FIRST_ANSWER: str,
+    "gpus": int,
+    "step_time_s": float,
+    "tokens_per_s": float,
+    "mfu": float,
+    "peak_memory_gib": float,
+    "fits": bool,
+    "time_to_train_s": float,
+    "cost_usd_per_billion_tokens": float,
+    "energy_j": float,
+    "tokens_per_joule": float,
+    "mean_power_w": float,
+    "security_slowdown": float,
+    "evidence": str,
+    "error": str,
+}
+SERVING_ANSWERS: Columns = {
+    FIRST_ANSWER: str,
+    "gpus": int,
+    "output_tokens_per_s": float,
+    "ttft_p99_ms": float,
+    "tpot_p99_ms": float,
+    "slo_attainment": float,
+    "error": str,
+}
+
+
+def axis_type(values: Sequence[Any]) -> type:
+    types = {type(value) for value in values}
+    if types in ({bool}, {int}):
+        return types.pop()
+    return float if types <= {int, float} else str
+
+
+def axis_columns(experiment: Experiment) -> Columns:
+    return {key: axis_type(values) for key, values in experiment.grid.axes.items()}
+
+
+def varied_axes(points: pd.DataFrame) -> list[str]:
+    axes = list(points.columns)[: list(points.columns).index(FIRST_ANSWER)]
+    return [axis for axis in axes if points[axis].nunique() > 1]
+
+
+def usable(points: pd.DataFrame) -> pd.DataFrame:
+    """The points that have an answer, and are not known to run out of memory."""
+    fits = points["fits"].astype("boolean").fillna(True) if "fits" in points else True
+    return points[points["error"].isna() & fits]
+
+
+def _training_columns(experiment: Experiment) -> Columns:
+    return {**axis_columns(experiment), **TRAINING_ANSWERS}
+
+
+def _serving_columns(experiment: Experiment) -> Columns:
+    return {**axis_columns(experiment), **SERVING_ANSWERS}
+
+
+POINTS = Table("points", "One row for each point of the sweep.", _training_columns)
+SERVING_POINTS = Table("serving_points", "One row for each point of the sweep.", _serving_columns)

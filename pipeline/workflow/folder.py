@@ -1,0 +1,82 @@
+"""Keeps a results folder sound: one run at a time, and nothing left from an older or a killed one."""
+
+import fcntl
+import json
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+from rackcast.pipeline.output import axis_summary, readable
+from rackcast.pipeline.workflow import layout
+from rackcast.pipeline.workflow.plan import Task
+from rackcast.pipeline.workflow.run import Run
+from rackcast.traces.files import write_text
+
+
+def lock(run: Run) -> IO[str]:
+    """Waits for any other run of this folder. The lock lasts until the file is closed or the process dies.
+
+    Snakemake's own lock outlives a killed run and needs `--unlock`, so the profiles turn it off.
+    """
+    path = Path(".snakemake/rackcast") / f"{run.folder.name}.lock"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle = path.open("w")
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        print(f"Waiting for another run that is writing {run.folder}.", file=sys.stderr)
+        fcntl.flock(handle, fcntl.LOCK_EX)
+    return handle
+
+
+def forget_stale_jobs(tasks: Mapping[str, Task]) -> None:
+    """Snakemake compares fingerprints too, but only while it has its `.snakemake` folder."""
+    for task in tasks.values():
+        receipt = Path(task.outputs[0]) / layout.RECEIPT
+        if receipt.is_file():
+            is_current = task.fingerprint.encode() in receipt.read_bytes()
+            if not is_current or not all(path.exists() for path in task.writes):
+                shutil.rmtree(receipt.parent)
+
+
+def start(run: Run, tasks: Mapping[str, Task]) -> None:
+    """Removes what an earlier plan made and this one doesn't, and writes the plan that jobs read."""
+    wanted = {output for task in tasks.values() for output in task.outputs}
+    leftovers = [Path(output) for output in _planned_outputs(run.folder) if output not in wanted]
+    for path in (*leftovers, *run.folder.rglob(".partial-*"), run.folder / layout.BAD_INPUT):
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    write_text(run.folder / layout.PLAN, json.dumps(stored_plan(run, tasks)))
+
+
+def stored_plan(run: Run, tasks: Mapping[str, Task]) -> dict[str, object]:
+    return {
+        "folder": str(run.folder),
+        "config": run.to_config(),
+        "tasks": {
+            key: {"fingerprint": task.fingerprint, "outputs": task.outputs, **task.spec}
+            for key, task in tasks.items()
+        },
+    }
+
+
+def describe(run: Run) -> str:
+    """The final axes of each experiment, and where the results go."""
+    lines = []
+    for experiment in run.experiments:
+        lines.append(f"experiment={experiment.name}")
+        lines += [f"  {key} = {readable(value)}" for key, value in experiment.choices.items()]
+        lines += [f"  {key}: {axis_summary(values)}" for key, values in experiment.grid.axes.items()]
+        lines += [f"  paired: {' with '.join(keys)}" for keys in experiment.grid.paired]
+    return "\n".join([*lines, *(f"note: {note}" for note in run.notes), f"Results: {run.folder}/report.html"])
+
+
+def _planned_outputs(folder: Path) -> list[str]:
+    """Only what a plan lists is ours to remove: users may keep files of their own in the folder."""
+    try:
+        plan = json.loads((folder / layout.PLAN).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return []
+    outputs = (Path(output) for task in plan["tasks"].values() for output in task["outputs"])
+    return [str(folder / output.relative_to(plan["folder"])) for output in outputs]

@@ -1,0 +1,24 @@
+"""Data frames for the tables that a plan describes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rackcast.pipeline.workflow.study import Rows
+from rackcast.traces.storage import Schema, read_parquet
+
+
+def schema_from(table: Mapping[str, Any]) -> Schema:
+    return Schema(table["name"], dict(table["columns"]))
+
+
+def read_stored(table: Mapping[str, Any]) -> pd.DataFrame:
+    """The table, or an empty one if no step makes it in this run."""
+    return read_parquet(Path(table["path"]), schema_from(table)) if table["path"] else as_frame([], table)
+
+
+def as_frame(rows: Rows, table: Mapping[str, Any]) -> pd.DataFrame:
+    frame = pd.DataFrame(rows)
+    return frame if len(frame) else pd.DataFrame(schema_from(table).arrow().empty_table().to_pandas())

@@ -1,0 +1,169 @@
+"""One run: its experiments, its results folder, and the resolved config that repeats it."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from rackcast.models.errors import InputError, suggest
+from rackcast.models.specs.base import Spec
+from rackcast.pipeline.config.catalogue import (
+    DEFAULTS,
+    SCENARIO_GROUPS,
+    Catalogue,
+    Definitions,
+    open_catalogue,
+)
+from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.config.experiments import Files, parse_experiment, read_experiments, resolve
+from rackcast.pipeline.config.overrides import absolute_path, is_path_key, parse_overrides, split_overrides
+from rackcast.pipeline.config.scenarios import chosen_groups
+from rackcast.pipeline.config.validation import validated
+from rackcast.pipeline.config.yaml_files import read_yaml
+from rackcast.pipeline.workflow.layout import RESERVED_NAMES, RESULTS, digest, slug
+
+SNAKEMAKE_KEYS = ("experiment", "overrides", "name", "config_dir", "from")
+
+
+class SavedConfig(Spec):
+    """A results folder's config.yaml."""
+
+    format_version: Literal[1]
+    experiment: str
+    overrides: list[str] = []  # noqa: RUF012  (a record: `experiments` already holds their effect)
+    config_dir: str | None = None
+    experiments: dict[str, dict[str, Any]]
+    definitions: Definitions
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str  # of the experiment that was asked for
+    folder: Path
+    experiments: Sequence[Experiment]
+    overrides: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+    def to_config(self) -> dict[str, Any]:
+        definitions: Definitions = {}
+        for experiment in self.experiments:
+            for group, choices in definitions_of(experiment).items():
+                definitions.setdefault(group, {}).update(choices)
+        config_dir = self.experiments[0].config_dir
+        return SavedConfig(
+            format_version=1,
+            experiment=self.name,
+            overrides=list(self.overrides),
+            config_dir=str(config_dir) if config_dir else None,
+            experiments={experiment.name: experiment.to_config() for experiment in self.experiments},
+            definitions=definitions,
+        ).model_dump(mode="json")
+
+
+def requested_run(config: Mapping[str, Any]) -> Run:
+    """The run that Snakemake's `--config` or `--configfile` asks for."""
+    for key in config.keys() - set(SNAKEMAKE_KEYS):
+        raise InputError(
+            f'--config {key} is not read. Pass config keys as overrides="{key}={config[key]}". '
+            f"For --config itself: {suggest(key, SNAKEMAKE_KEYS)}"
+        )
+    overrides = _listed(config.get("overrides"))
+    settings = parse_overrides(overrides)
+    choice = settings.pop("experiment", config.get("experiment"))
+    overrides = [text for text in overrides if text.partition("=")[0].lstrip("+") != "experiment"]
+    if config.get("from"):
+        if choice:
+            raise InputError(f"experiment={choice} can't go with --from, which names its own. Remove one.")
+        saved, files, catalogue = _read_saved(Path(absolute_path(config["from"])), config.get("config_dir"))
+        name, label, overrides = saved.experiment, ["repeat", *overrides], [*saved.overrides, *overrides]
+        identity: object = [saved.model_dump(), settings]
+    else:
+        catalogue = open_catalogue(config.get("config_dir"))
+        files = read_experiments(choice or DEFAULTS["experiment"], catalogue)
+        name, label = str(choice or DEFAULTS["experiment"]), sorted(overrides)
+        identity = [settings, str(catalogue.own_folder) if config.get("config_dir") else None]
+    experiments, notes = resolve(files, settings, catalogue)
+    folder = _folder_name(config.get("name"), name, label, identity)
+    return Run(name, RESULTS / folder, experiments, overrides, notes)
+
+
+def definitions_of(experiment: Experiment) -> Definitions:
+    """The values of the default choices, and of every choice that the experiment or those choices name."""
+    catalogue = experiment.catalogue
+    if catalogue is None:
+        return {}
+    first = {**experiment.choices, **next(experiment.grid.points())}
+    config = {key: value for key, value in experiment.to_config().items() if key != "description"}
+    named = set(_texts(config))
+    defaults = chosen_groups(first, catalogue)
+    definitions: Definitions = {}
+    for group in sorted(SCENARIO_GROUPS, key=lambda group: group != "workload"):  # tenants name models
+        names = {defaults[group]} | (named & catalogue.names(group))
+        definitions[group] = {name: catalogue.definition(group, name) for name in sorted(names)}
+        named |= set(_texts(definitions[group])) if group == "workload" else set()
+    return {group: definitions[group] for group in SCENARIO_GROUPS}
+
+
+def files_named_in(config: object, key: str = "") -> Iterator[Path]:
+    """The files that keys such as `workload.trace` name, wherever they stand."""
+    if isinstance(config, Mapping):
+        for name, value in config.items():
+            yield from files_named_in(value, name)
+    elif isinstance(config, list):
+        for value in config:
+            yield from files_named_in(value, key)
+    elif isinstance(config, str) and is_path_key(key) and not key.startswith("inputs."):
+        yield Path(absolute_path(config))
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
+
+
+def _listed(overrides: object) -> list[str]:
+    if isinstance(overrides, list):
+        return [str(override) for override in overrides]
+    if isinstance(overrides, Mapping) or any(
+        arg.startswith("overrides=") and " #" in arg for arg in sys.argv
+    ):
+        raise InputError(
+            "Snakemake reads overrides= as YAML, and has changed it at ` #` or `: `. Pass the overrides "
+            "to `rackcast run`, or as a list of KEY=VALUE strings in a --configfile."
+        )
+    return split_overrides(str(overrides or ""))
+
+
+def _read_saved(path: Path, config_dir: str | None) -> tuple[SavedConfig, Files, Catalogue]:
+    path = path / "config.yaml" if path.is_dir() else path
+    content = read_yaml(path)
+    try:
+        saved = validated(SavedConfig, content)
+    except InputError as error:
+        first_problem = str(error).splitlines()[0]
+        raise InputError(f"{path} is not the config.yaml of a results folder. {first_problem}") from None
+    if not saved.experiments:
+        raise InputError(f"{path} holds no experiments. Use the config.yaml of a finished run.")
+    own_folder = config_dir or (saved.config_dir if Path(saved.config_dir or "").is_dir() else None)
+    files = {name: parse_experiment(values, path) for name, values in saved.experiments.items()}
+    return saved, files, Catalogue(open_catalogue(own_folder).own_folder, saved.definitions)
+
+
+def _folder_name(given: object, experiment: str, label: Sequence[str], identity: object) -> str:
+    """The experiment's name, followed for a changed run by a readable label and a digest of the changes."""
+    if given is None:
+        words = "-".join(re.sub(r"=.*/", "=", text.rstrip("/")).replace("=", "_") for text in label)
+        readable = re.sub(r"[^A-Za-z0-9_.-]+", "_", words)[:48].strip("-_.")
+        given = f"{slug(experiment)}-{readable}-{digest(identity)[:6]}" if label else slug(experiment)
+    name = str(given)
+    if not re.fullmatch(r"\w[\w.=+,-]{0,199}", name) or name in RESERVED_NAMES:
+        raise InputError(
+            f"{name!r} can't name a results folder. Give a --name of letters, digits, dots and dashes, "
+            f"other than {', '.join(RESERVED_NAMES)}."
+        )
+    return name
