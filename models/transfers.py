@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from rackcast.models.network.fabric import Fabric
 from rackcast.models.network.phases import Load, Phase, Route
 from rackcast.models.network.placement import Group
 from rackcast.models.security.protection import Protection, delayed
+from rackcast.models.security.sealing import Ciphers
 from rackcast.models.security.staging import protected_copy
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GB, US
@@ -42,11 +43,26 @@ class Interconnect:
         """The same links without security."""
         return replace(self, protection=None)
 
-    def with_ciphers(self, sm_share: Array, pad_share: Array = 0.0) -> Self:
+    @property
+    def varies_by_row(self) -> bool:
+        """Whether rows of one scenario have different co-encryption shares."""
+        ciphers = self.protection.ciphers if self.protection else None
+        return ciphers is not None and bool(np.ndim(ciphers.sm_share) or np.ndim(ciphers.pad_share))
+
+    @property
+    def pad_buffer_bytes(self) -> Array:
+        """HBM that co-encryption sets aside."""
+        return 0.0 if self.protection is None else self.protection.terms.pad_buffer_bytes
+
+    def with_ciphers(
+        self, sm_share: Array, pad_share: Array = 0.0, *, displaces_compute: bool = True
+    ) -> Self:
         """Co-encryption on this share of the SMs, with pads ready for this share of the cipher bytes."""
         if self.protection is None:
             return self
-        ciphers = replace(self.protection.ciphers, sm_share=sm_share, pad_share=pad_share)
+        ciphers = Ciphers(
+            self.protection.terms, sm_share, pad_share, is_settled=True, displaces_compute=displaces_compute
+        )
         return replace(self, protection=replace(self.protection, ciphers=ciphers))
 
 
@@ -116,8 +132,14 @@ def cheapest_route(
     return route if floor_s is None else delayed(route, max(floor_s - route.time_s, 0.0))
 
 
-def cipher_use(links: Interconnect, collective: str, size_bytes: Array, group: Group) -> tuple[Array, Array]:
-    """The bytes that each GPU seals and opens on the cheapest route, and the seconds that this takes it."""
+class CipherUse(NamedTuple):
+    size_bytes: Array  # that each GPU seals and opens
+    time_s: Array
+    busy_share: Array  # of the transfer's time
+
+
+def cipher_use(links: Interconnect, collective: str, size_bytes: Array, group: Group) -> CipherUse:
+    """The GPU's own cipher work on the cheapest route."""
     best_s, cipher_bytes, cipher_s = np.inf, 0.0, 0.0
     for route in _candidates(links, collective, size_bytes, group, "auto", eager=True):
         loads = [load for phase in route.phases for load in phase.loads if load.link == "cipher"]
@@ -126,7 +148,15 @@ def cipher_use(links: Interconnect, collective: str, size_bytes: Array, group: G
         best_s = np.minimum(best_s, time_s)
         cipher_bytes = np.where(is_best, sum(load.size_bytes for load in loads), cipher_bytes)
         cipher_s = np.where(is_best, sum(load.time_s for load in loads), cipher_s)
-    return cipher_bytes, cipher_s
+    return CipherUse(cipher_bytes, cipher_s, cipher_s / best_s)
+
+
+def sm_contention(links: Interconnect, collective: str, size_bytes: Array, group: Group) -> Array:
+    """The seconds that compute loses to co-encryption, for each second that this transfer overlaps it."""
+    ciphers = links.protection.ciphers if links.protection else None
+    if ciphers is None or not (ciphers.displaces_compute and np.any(ciphers.sm_share)):
+        return 0.0
+    return ciphers.sm_share * cipher_use(links, collective, size_bytes, group).busy_share
 
 
 def host_copy_route(links: Interconnect, size_bytes: Array) -> Route:

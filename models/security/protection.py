@@ -63,7 +63,7 @@ class Protection:
         offered = routes(collective, size_bytes, group, self.fabric)
         if np.any(self.terms.secure_collectives):
             allowed = self.terms.secure_collectives
-            offered += confidential_routes(offered, collective, size_bytes, group, self.fabric, allowed)
+            offered += confidential_routes(collective, size_bytes, group, self.fabric, allowed)
         return offered
 
     def protect(self, route: Route, size_bytes: Array, group: Group, eager: bool = True) -> Route:

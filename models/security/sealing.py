@@ -16,6 +16,8 @@ class Ciphers:
     terms: Columns  # of Terms
     sm_share: Array
     pad_share: Array = 0.0  # of the cipher bytes, those whose keystream was made while the GPU was idle
+    is_settled: bool = False  # both shares were chosen for the step at hand
+    displaces_compute: bool = True  # false only in a lower bound
 
     @property
     def sm_bytes_per_s(self) -> Array:
@@ -31,9 +33,14 @@ class Ciphers:
         """The engine and the SMs share the bytes. GHASH, the keystream still to make, or HBM binds."""
         terms, sm_bytes_per_s = self.terms, self.sm_bytes_per_s
         authenticate_s = size_bytes / (terms.engine_bytes_per_s + self.sm_share * terms.ghash_bytes_per_s)
-        left_bytes = size_bytes - pad_bytes * sm_bytes_per_s / terms.aes_bytes_per_s
-        encrypt_s = left_bytes / (terms.engine_bytes_per_s + self.sm_share * sm_bytes_per_s)
-        memory_s = (2 * size_bytes + pad_bytes) / terms.hbm_bytes_per_s
+        bytes_per_s = terms.engine_bytes_per_s + self.sm_share * sm_bytes_per_s
+        saved_s_per_pad_byte = sm_bytes_per_s / terms.aes_bytes_per_s / bytes_per_s
+        hbm_s_per_byte = 1 / terms.hbm_bytes_per_s
+        # Once HBM binds, reading more pads would only cost time.
+        useful_share = (1 / bytes_per_s - 2 * hbm_s_per_byte) / (saved_s_per_pad_byte + hbm_s_per_byte)
+        pad_bytes = np.minimum(pad_bytes, np.maximum(useful_share, 0) * size_bytes)
+        encrypt_s = size_bytes / bytes_per_s - pad_bytes * saved_s_per_pad_byte
+        memory_s = (2 * size_bytes + pad_bytes) * hbm_s_per_byte
         return np.maximum(np.maximum(authenticate_s, encrypt_s), memory_s)
 
 

@@ -106,13 +106,13 @@ def test_each_switch_helps_alone_and_adds_to_the_others(links, switch):
 def test_pads_leave_only_ghash_until_the_buffer_runs_out(links):
     def cipher_s(sm_share, *overrides):
         secure = links("security=co_encryption", *RATES, *overrides).with_ciphers(sm_share, pad_share=1.0)
-        return cipher_use(secure, "send_recv", 50e6, replace(NODE, ranks=np.int64(2)))[1]
+        return cipher_use(secure, "send_recv", 50e6, replace(NODE, ranks=np.int64(2))).time_s
 
     sm_bytes_per_s = 1 / (1 / 189e9 + 1 / 335e9)
     assert cipher_s(0.5) == pytest.approx(max(1e8 / 211.2e9, 1e8 * 189 / 524 / (43.7e9 + sm_bytes_per_s / 2)))
     assert cipher_s(0.5, "security.pad_buffer_gib=0") == pytest.approx(1e8 / (43.7e9 + sm_bytes_per_s / 2))
     assert cipher_s(0.0) == pytest.approx(1e8 / 43.7e9)
-    assert cipher_s(0.5, "hardware.hbm_gb_per_s=100") == pytest.approx(3e8 / 100e9)
+    assert cipher_s(0.5, "hardware.hbm_gb_per_s=100") == pytest.approx(2e8 / 100e9)
 
 
 def test_only_protected_pcie_keeps_in_switch_reduction(links):
