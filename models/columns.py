@@ -49,9 +49,11 @@ def take(table: T, rows: Array) -> T:
 
 
 def distinct_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
-    """One row for each distinct combination of these integer columns, and each row's place among them."""
+    """One row for each distinct combination of these columns, and each row's place among them."""
     key, span = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
+        if column.dtype.kind == "f":
+            column = np.unique(column, return_inverse=True)[1] if np.ptp(column) else np.zeros_like(key)
         radix = int(column.max()) + 1
         if span * radix >= 2**62:
             key = np.unique(key, return_inverse=True)[1]

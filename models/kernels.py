@@ -183,6 +183,7 @@ def attention(
     depth = (head_dim / speedup + rates.softmax_depth) / (1 + rates.softmax_depth / REFERENCE_HEAD_DIM)
     score_s = 4 * depth * passes / (device.peak_flops_per_s() * efficiency)
     ramp = np.where(flash2, rates.flash2_ramp_tokens, rates.attention_ramp_tokens)
+    ramp = ramp * np.where(backward, rates.backward_ramp_ratio, 1.0)
     # One SM walks a block of queries over all its keys, so the longest block bounds a small launch.
     longest_block = ATTENTION_BLOCK_TOKENS * mean_visible_keys(queries, keys, False, window)
     cool_s = score_s * smooth_max(rows * (visible + ramp), longest_block * device.gpu.sm_count)

@@ -14,10 +14,16 @@ from rackcast.models.errors import InputError, suggest
 from rackcast.models.network.fabric import Fabric
 from rackcast.models.network.phases import Load, Pattern, Phase, Route, streaming_time_s
 from rackcast.models.network.placement import Group
-from rackcast.models.units import US
+from rackcast.models.units import MIB, US
 
 # Assumed: posting to one more local peer costs this share of a ring step.
 PEER_STEP_SHARE = 1 / 3
+# From NCCL's tuning model (nccl_constants.csv): an in-switch reduction's set-up, and one channel's share
+# of a GPU's NVLink rate.
+SWITCH_LATENCY_US = 25
+CHANNEL_SHARE = 1 / 18
+# NCCL shares 32 channels among the peers of a send, and adds more only when each would carry over 16 MiB.
+SEND_CHANNELS, SEND_CHANNEL_BYTES = 32, 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,8 @@ class _Transfer:
 
     @property
     def launch_s(self) -> Array:
-        return (self.fabric.up.launch_us + self.crosses * self.fabric.out.launch_us) * US
+        out = self.fabric.out
+        return (self.fabric.up.launch_us + self.crosses * out.launch_hops * out.hop_us) * US
 
     def loads(
         self,
@@ -55,10 +62,11 @@ class _Transfer:
             Load("uplink", scaleout_bytes * leaving_share, nic_bytes_per_s / fabric.wiring.oversubscription),
         )
 
-    def fill_s(self, streaming_s: Array, network_depth: Array = 1.0, chunk_ratio: Array = 1.0) -> Array:
+    def fill_s(self, streaming_s: Array, tree_depth: Array = None) -> Array:
         """Filling a pipeline of chunks. At the best chunk size that grows as a square root, up to a limit."""
         up, out = self.fabric.up, self.fabric.out
-        chunk_s = (up.chunk_us * chunk_ratio + self.crosses * network_depth * out.chunk_us) * US
+        hops = out.chunk_hops if tree_depth is None else out.tree_chunk_hops * tree_depth
+        chunk_s = (up.chunk_us + self.crosses * hops * out.hop_us) * US
         root = np.sqrt(streaming_s / chunk_s)
         return 2 * chunk_s * root / (1 + 2 * root / up.fill_limit)
 
@@ -111,9 +119,9 @@ def _tree(transfer: _Transfer, in_switch: bool = False) -> Route:
         scaleout_ratio=np.where(in_network, fabric.out.switch_ratio, fabric.out.direct_ratio),
     )
     local_steps = 2 if in_switch else 2 * (local - 1)
-    local_us = fabric.up.switch_us if in_switch else local_steps * fabric.up.hop_us
+    local_us = SWITCH_LATENCY_US if in_switch else local_steps * fabric.up.hop_us
     hops_s = (local_us + 2 * depth * fabric.out.hop_us) * US
-    latency_s = transfer.launch_s + hops_s + transfer.fill_s(streaming_time_s(loads), 2 * depth)
+    latency_s = transfer.launch_s + hops_s + transfer.fill_s(streaming_time_s(loads), depth)
     phase = transfer.phase("switch" if in_switch else "tree", local_steps + 2 * depth, latency_s, loads)
     if in_switch:
         return Route("in_switch", (phase,), (fabric.wiring.scaleup_reduces & (local > 1)) | in_network)
@@ -132,9 +140,7 @@ def _doubling(transfer: _Transfer) -> Route:
     loads = transfer.loads(
         0.0, wire_bytes, scaleout_ratio=fabric.out.direct_ratio, leaving_share=group.leaves > 1
     )
-    latency_s = (
-        transfer.launch_s + steps * fabric.out.hop_us * US + transfer.fill_s(streaming_time_s(loads), steps)
-    )
+    latency_s = transfer.launch_s + steps * fabric.out.hop_us * US + transfer.fill_s(streaming_time_s(loads))
     return Route("tree", (transfer.phase("tree", steps, latency_s, loads),), group.per_domain == 1)
 
 
@@ -182,12 +188,14 @@ def _send(transfer: _Transfer) -> Route:
         scaleout_ratio=fabric.out.send_ratio,
         leaving_share=transfer.group.leaves > 1,
     )
-    loads = (replace(scaleup, bytes_per_s=fabric.scaleup_bytes_per_s(2) * fabric.up.direct_ratio), *network)
+    channels = np.maximum(SEND_CHANNELS / transfer.group.ranks, transfer.size_bytes / SEND_CHANNEL_BYTES)
+    is_mesh = fabric.wiring.is_mesh
+    link_share = np.where(is_mesh, 1.0, np.minimum(channels * CHANNEL_SHARE, 1))
+    link_bytes_per_s = np.where(is_mesh, fabric.scaleup_bytes_per_s(2), scaleup.bytes_per_s)
+    loads = (replace(scaleup, bytes_per_s=link_bytes_per_s * link_share), *network)
     hop_s = np.where(crosses, fabric.out.hop_us, fabric.up.hop_us) * US
-    fill_s = transfer.fill_s(
-        streaming_time_s(loads), chunk_ratio=np.where(crosses, 1, fabric.up.send_chunk_ratio)
-    )
-    return Route("direct", (transfer.phase("send", 1, transfer.launch_s + hop_s + fill_s, loads),))
+    latency_s = transfer.launch_s + hop_s + transfer.fill_s(streaming_time_s(loads))
+    return Route("direct", (transfer.phase("send", 1, latency_s, loads),))
 
 
 ALGORITHMS: dict[str, tuple[Callable[[_Transfer], Route], ...]] = {

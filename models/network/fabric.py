@@ -18,10 +18,8 @@ Rates = TypeVar("Rates", ScaleUpRates, ScaleOutRates)
 
 def _with_given(rates: Rates, latency_us: float | None, efficiency: float | None) -> Rates:
     """A topology's own latency and efficiency replace the fitted ones."""
-    given = {} if efficiency is None else {"efficiency": efficiency}
-    if latency_us is not None:
-        given |= {"hop_us": latency_us, "chunk_us": rates.chunk_us * latency_us / rates.hop_us}
-    return rates.model_copy(update=given) if given else rates
+    given = {"hop_us": latency_us, "efficiency": efficiency}
+    return rates.model_copy(update={key: value for key, value in given.items() if value is not None})
 
 
 @dataclass(frozen=True)

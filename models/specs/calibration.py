@@ -10,6 +10,12 @@ from rackcast.models.specs.security import SecurityFit
 from rackcast.models.specs.serving import ServingFit
 
 GENERIC = "generic"
+# Fabrics that move data the same way share their fitted values until their own rows say otherwise.
+FABRIC_FAMILIES = {
+    **dict.fromkeys(("infiniband", "infiniband_sharp", "roce", "rdma"), "verbs_family"),
+    **dict.fromkeys(("efa", "slingshot"), "libfabric_family"),
+    **dict.fromkeys(("tcpx", "tcpxo"), "tcp_family"),
+}
 
 
 def fitted(prior: float, low: float, high: float, meaning: str) -> Any:
@@ -35,6 +41,7 @@ class KernelRates(Spec):
     flash2_efficiency: float = fitted(0.5, 0.1, 1, "Share of peak in FlashAttention-2, forward.")
     attention_launch_us: float = fitted(10, 1, 40, "Start and drain of an attention call.")
     attention_ramp_tokens: float = fitted(300, 10, 2000, "A query block's set-up, as extra keys.")
+    backward_ramp_ratio: float = fitted(1.5, 0.5, 6, "That set-up in the backward pass, over forward.")
     flash2_ramp_tokens: float = fitted(150, 10, 2000, "The same in FlashAttention-2.")
     softmax_depth: float = fitted(30, 1, 300, "The softmax's cost for a score, as extra head size.")
     decode_hbm_efficiency: float = fitted(0.88, 0.4, 1, "Share of HBM bandwidth that decode reads at.")
@@ -50,10 +57,8 @@ class ScaleUpRates(Spec):
     switch_ratio: float = fitted(0.85, 0.4, 1.2, "Rate of in-switch reduction over a ring's.")
     launch_us: float = fitted(6, 1, 60, "Start of a collective.")
     hop_us: float = fitted(0.8, 0.1, 10, "One ring step.")
-    switch_us: float = fitted(25, 2, 100, "Set-up of an in-switch reduction (NCCL's own figure as prior).")
     chunk_us: float = fitted(2, 0.05, 50, "Handshakes for each chunk of a pipelined transfer.")
     fill_limit: float = fitted(100, 5, 2000, "The longest pipeline fill, in units of `chunk_us`.")
-    send_chunk_ratio: float = fitted(2, 0.2, 200, "`chunk_us` of a send over a collective's.")
 
 
 class ScaleOutRates(Spec):
@@ -61,9 +66,10 @@ class ScaleOutRates(Spec):
     direct_ratio: float = fitted(0.92, 0.3, 1.1, "Rate of all-to-all and trees over a ring's.")
     switch_ratio: float = fitted(0.8, 0.3, 1.1, "Rate of in-network reduction (SHARP) over a ring's.")
     send_ratio: float = fitted(0.8, 0.3, 1.1, "Rate of a send over a ring's.")
-    launch_us: float = fitted(10, 0.5, 300, "Waking the network proxy.")
-    hop_us: float = fitted(7, 1, 150, "One step that crosses the network.")
-    chunk_us: float = fitted(15, 0.2, 1000, "Handshakes for each chunk of a pipelined transfer.")
+    hop_us: float = fitted(8, 1, 150, "One step that crosses the network.")
+    launch_hops: float = fitted(1, 0.1, 10, "Waking the network proxy, in hops.")
+    chunk_hops: float = fitted(2, 0.1, 30, "Handshakes for each chunk of a pipelined transfer, in hops.")
+    tree_chunk_hops: float = fitted(4, 0.1, 60, "The same for each level of a tree, up and down.")
 
 
 class SoftwareRates(Spec):
@@ -113,7 +119,8 @@ class NetworkFit(Part):
         return self.architectures.get(architecture) or self.architectures.get(GENERIC) or ScaleUpRates()
 
     def scaleout(self, fabric: str) -> ScaleOutRates:
-        return self.fabrics.get(fabric) or self.fabrics.get(GENERIC) or ScaleOutRates()
+        lineage = (fabric, FABRIC_FAMILIES.get(fabric), GENERIC)
+        return next((self.fabrics[key] for key in lineage if key in self.fabrics), None) or ScaleOutRates()
 
 
 class ArchitectureRates(Spec):

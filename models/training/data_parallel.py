@@ -11,7 +11,7 @@ from rackcast.models.network.placement import Group
 from rackcast.models.training import parameters
 from rackcast.models.training.exchanges import contention
 from rackcast.models.training.parameters import Held
-from rackcast.models.training.pipeline import Work, neighbours
+from rackcast.models.training.pipeline import neighbours
 from rackcast.models.training.plans import AUTO_BUCKET
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.stages import critical_stages
@@ -22,7 +22,7 @@ from rackcast.models.units import MIB
 BUCKET_PARAMETERS, BUCKET_PARAMETERS_PER_RANK = 40e6, 1e6
 # The gradient is read for its norm and for the update, then zeroed.
 GRADIENT_PASSES = 3
-SYNC_KEYS = ("tp", "pp", "cp", "ep", "etp", "zero_stage", "dp_overlap")
+SYNC_KEYS = ("tp", "pp", "cp", "ep", "etp", "zero_stage", "dp_overlap", "bucket_mib")
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,6 @@ def _replication(runs: Runs) -> Replication:
 
 
 def replication(runs: Runs) -> Replication:
-    if np.ptp(runs.plan.bucket_mib) > 0:
-        return _replication(runs)
     return runs.per_distinct(SYNC_KEYS, _replication)
 
 
@@ -135,17 +133,15 @@ def sweeps(runs: Runs) -> tuple[Array, Array, Array]:
     return np.where(regathers, microbatches, 1), regathers * microbatches, reductions
 
 
-def exposed_time_s(runs: Runs, costs: Replication, stage: Work) -> Array:
+def exposed_time_s(runs: Runs, costs: Replication, forward_pass_s: Array, backward_pass_s: Array) -> Array:
     """DP traffic that compute doesn't hide, and what the hidden part takes from compute."""
     plan = runs.plan
     forward_gathers, backward_gathers, reductions = sweeps(runs)
     # A bucket is ready only after the last microbatch has passed it. With virtual stages, the later
     # chunks are done a whole round of microbatches before the first.
     window = np.minimum(plan.pp, runs.microbatches) * (1 - 1 / plan.vpp) + 1 / plan.vpp
-    forward_cover_s = stage.forward_s * np.maximum(forward_gathers, window)
-    backward_cover_s = (stage.time_s - stage.forward_s) * np.maximum(
-        np.maximum(backward_gathers, reductions), window
-    )
+    forward_cover_s = forward_pass_s * np.maximum(forward_gathers, window)
+    backward_cover_s = backward_pass_s * np.maximum(np.maximum(backward_gathers, reductions), window)
     # The first gather and the last reduction have nothing to hide behind.
     share = plan.dp_overlap * runs.profile.dp_hidden_share * (1 - 1 / costs.calls)
     forward_s = forward_gathers * costs.gather_s

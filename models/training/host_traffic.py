@@ -41,10 +41,17 @@ def offload_traffic(runs: Runs, stages: Stages) -> OffloadTraffic:
     return OffloadTraffic(weights, saved, weights + gradients + saved, gradients, optimizer)
 
 
-def offload_time_s(runs: Runs, stage: Work) -> Array:
+@dataclass(frozen=True)
+class OffloadWaits:
+    forward_s: Array = 0.0  # in each microbatch
+    backward_s: Array = 0.0
+    optimizer_s: Array = 0.0
+
+
+def offload_waits(runs: Runs, stage: Work) -> OffloadWaits:
     """Copies run beside the pass that needs them. They cost what outlasts it, and their share of HBM."""
     if not np.any(runs.plan.offload):
-        return 0.0
+        return OffloadWaits()
     traffic = offload_traffic(runs, critical_stages(runs))
 
     def exposed_s(in_bytes: Array, out_bytes: Array, cover_s: Array) -> Array:
@@ -57,4 +64,4 @@ def offload_time_s(runs: Runs, stage: Work) -> Array:
         traffic.backward_in_bytes, traffic.backward_out_bytes, stage.time_s - stage.forward_s
     )
     optimizer_s = exposed_s(traffic.optimizer_bytes, traffic.optimizer_bytes, 0.0)
-    return runs.microbatches * (forward_s + backward_s) + optimizer_s
+    return OffloadWaits(forward_s, backward_s, optimizer_s)

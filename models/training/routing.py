@@ -24,4 +24,4 @@ def imbalance(runs: Runs) -> Array:
 
 def routed_tokens(runs: Runs) -> Array:
     """Token copies that the busiest GPU receives for its experts, before expert slices share theirs."""
-    return runs.tokens / runs.plan.tp * runs.model.top_k * imbalance(runs)
+    return runs.tokens / runs.plan.tp * runs.model.top_k * imbalance(runs) * runs.expert_load

@@ -50,7 +50,7 @@ def _rules(runs: Runs) -> Iterator[Rule]:
         _divides(plan.cp, workload.seq_len), ("cp",), "plan.cp={cp} doesn't divide workload.seq_len={seq_len}"
     )
     yield Rule(
-        (plan.pp * plan.vpp <= model.layers + END_SLOTS * (plan.vpp > 1)),
+        (plan.pp * plan.vpp <= model.layers + END_SLOTS * (plan.vpp > 1)) | runs.software.balances_head,
         ("pp", "vpp"),
         "pp x vpp = {pp} x {vpp} stages are more than {layers} layers can fill",
     )

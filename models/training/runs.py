@@ -35,6 +35,7 @@ class Runs:
     architecture: Columns  # of ArchitectureRates
     shared: Columns  # of StepRates
     clock_ratio: Array = 1.0  # against the clock that the GPU holds at its default power limit
+    expert_load: Array = 1.0  # a GPU's routed tokens over the usual, for the simulator's skew
 
     @classmethod
     def of(cls, *scenarios: Scenario, plans: Plans | None = None) -> Self:

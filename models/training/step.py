@@ -26,12 +26,15 @@ class Step:
 def step_time(runs: Runs) -> Step:
     flow, replication = pipeline(runs), data_parallel.replication(runs)
     microbatches, stage = runs.microbatches, flow.slowest
+    waits = host_traffic.offload_waits(runs, stage)
+    # DP traffic also hides behind the waits for offloaded data.
+    passes_s = (stage.forward_s + waits.forward_s, stage.time_s - stage.forward_s + waits.backward_s)
     breakdown_s = dict(zip(PARTS, microbatches * stage.parts_s, strict=True)) | {
         "pp": flow.sends_s,
         "bubble": flow.bubble_s,
-        "dp": data_parallel.exposed_time_s(runs, replication, stage),
+        "dp": data_parallel.exposed_time_s(runs, replication, *passes_s),
         "optimizer": replication.optimizer.time_s,
-        "offload": host_traffic.offload_time_s(runs, stage),
+        "offload": microbatches * (waits.forward_s + waits.backward_s) + waits.optimizer_s,
         "host": runs.shared.step_overhead_ms * MS + host_traffic.input_time_s(runs),
     }
     forward_gathers, backward_gathers, reductions = data_parallel.sweeps(runs)

@@ -1,0 +1,145 @@
+"""Robust least squares over bounded parameters that are shared down a hierarchy.
+
+A row's parameters follow a lineage such as generic, family, framework. Each level adds an offset to the
+logarithm of the level above, and offsets are pulled toward zero. So a thinly measured framework stays close
+to its family, and one that was never measured is its family.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from annotated_types import Ge, Le
+from scipy.optimize import least_squares
+from threadpoolctl import threadpool_limits
+
+from rackcast.models.columns import Array
+from rackcast.models.specs.base import Spec
+
+Rates = TypeVar("Rates", bound=Spec)
+Lineage = tuple[str, ...]
+Values = dict[str, Array]
+
+# Assumed: how far an offset is expected to go, as a share of the logarithmic range between its bounds.
+ROOT_SPREAD, BRANCH_SPREAD = 0.2, 0.08
+DIFFERENCE_STEP = 1e-5
+SIGNIFICANT_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Block(Generic[Rates]):
+    """The parameters of one spec. `start` gives the values that a lineage has before this fit."""
+
+    names: Sequence[str]
+    lineages: Sequence[Lineage]  # one for each row
+    start: Callable[[Lineage], Rates]
+    # A fit to one cluster moves only the last level of each lineage, and leaves what others share.
+    leaves_only: bool = False
+
+
+def _bounds(spec: type[Spec], name: str) -> tuple[float, float]:
+    limits = spec.model_fields[name].metadata
+    low = next(limit.ge for limit in limits if isinstance(limit, Ge))
+    high = next(limit.le for limit in limits if isinstance(limit, Le))
+    return float(low), float(high)  # type: ignore[arg-type]
+
+
+class _Offsets(Generic[Rates]):
+    """A block's unknowns: one for each parameter and node of the hierarchy, in units of its spread."""
+
+    def __init__(self, block: Block[Rates]) -> None:
+        self.block = block
+        depths = (lambda line: [len(line)]) if block.leaves_only else (lambda line: range(1, len(line) + 1))
+        self.nodes = sorted({line[:depth] for line in block.lineages for depth in depths(line)})
+        self.size = len(self.nodes) * len(block.names)
+        spec = type(block.start(self.nodes[0]))
+        self.low, self.high = np.array([_bounds(spec, name) for name in block.names]).T
+        self.log_range = np.log(self.high / self.low)
+        self.row_reach, self.row_start = self._reach(block.lineages), self._start(block.lineages)
+
+    def _reach(self, lineages: Sequence[Lineage]) -> Array:
+        """The spread of each node that each lineage passes through."""
+        is_shared = [len(node) == 1 and not self.block.leaves_only for node in self.nodes]
+        spreads = np.where(is_shared, ROOT_SPREAD, BRANCH_SPREAD)
+        return np.array([[line[: len(node)] == node for node in self.nodes] for line in lineages]) * spreads
+
+    def _start(self, lineages: Sequence[Lineage]) -> Array:
+        starts = {line: self.block.start(line) for line in set(lineages)}
+        return np.array([[getattr(starts[line], name) for name in self.block.names] for line in lineages])
+
+    def _values(self, unknowns: Array, reach: Array, start: Array) -> Array:
+        """Offsets act on the logit of a value's place between its bounds, so it never leaves them."""
+        place = np.clip(np.log(start / self.low) / self.log_range, 1e-3, 1 - 1e-3)
+        logit = np.log(place / (1 - place)) + 4 * reach @ unknowns.reshape(len(self.nodes), -1)
+        return self.low * np.exp(self.log_range / (1 + np.exp(-logit)))
+
+    def row_values(self, unknowns: Array) -> Array:
+        return self._values(unknowns, self.row_reach, self.row_start)
+
+    def slopes(self, values: Array) -> Array:
+        """The change in each value's logarithm for a unit of offset."""
+        place = np.log(values / self.low) / self.log_range
+        return 4 * self.log_range * place * (1 - place)
+
+    def specs(self, unknowns: Array) -> dict[str, Rates]:
+        values = self._values(unknowns, self._reach(self.nodes), self._start(self.nodes))
+        return {
+            node[-1]: self.block.start(node).changed(
+                **{
+                    name: float(f"{value:.{SIGNIFICANT_DIGITS}g}")
+                    for name, value in zip(self.block.names, row, strict=True)
+                }
+            )
+            for node, row in zip(self.nodes, values, strict=True)
+        }
+
+
+def _softened(residuals: Array) -> Array:
+    """Its square is quadratic within one unit and linear beyond, so outliers pull no harder."""
+    return residuals * np.sqrt(2 / (np.sqrt(1 + residuals**2) + 1))
+
+
+def fit(
+    blocks: Mapping[str, Block[Any]], residuals: Callable[[dict[str, Values]], Array], weights: Array
+) -> dict[str, dict[str, Any]]:
+    """Each block's fitted spec for every node, by the node's own name.
+
+    `residuals` takes each block's parameters as columns, and gives each row's error in units of the noise.
+    A row's error may depend only on its own row, so one evaluation gives a whole column of derivatives.
+    """
+    offsets = {name: _Offsets(block) for name, block in blocks.items()}
+    edges = np.cumsum([block.size for block in offsets.values()])
+
+    def parts(unknowns: Array) -> dict[str, Array]:
+        return dict(zip(offsets, np.split(unknowns, edges[:-1]), strict=True))
+
+    def values_at(unknowns: Array) -> dict[str, Array]:
+        return {name: offsets[name].row_values(part) for name, part in parts(unknowns).items()}
+
+    def errors(values: dict[str, Array]) -> Array:
+        columns = {
+            name: dict(zip(blocks[name].names, table.T, strict=True)) for name, table in values.items()
+        }
+        return np.sqrt(weights) * _softened(residuals(columns))
+
+    def jacobian(unknowns: Array) -> Array:
+        values = values_at(unknowns)
+        base, pieces = errors(values), []
+        for name, table in values.items():
+            nudges = 1 + DIFFERENCE_STEP * np.eye(table.shape[1])
+            changes = np.stack([errors(values | {name: table * nudge}) - base for nudge in nudges], axis=1)
+            slopes = changes / DIFFERENCE_STEP * offsets[name].slopes(table)
+            pieces.append((offsets[name].row_reach[:, :, None] * slopes[:, None, :]).reshape(len(base), -1))
+        return np.vstack([np.hstack(pieces), np.eye(edges[-1])])
+
+    # One thread is faster on matrices this small, and gives the same digits on any number of cores.
+    with threadpool_limits(1):
+        solution = least_squares(
+            lambda unknowns: np.concatenate([errors(values_at(unknowns)), unknowns]),
+            np.zeros(edges[-1]),
+            jacobian,
+            ftol=1e-5,
+            max_nfev=60,
+        )
+    return {name: offsets[name].specs(part) for name, part in parts(solution.x).items()}

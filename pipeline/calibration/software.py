@@ -1,0 +1,114 @@
+"""Fits each framework's profile to step times and memory, on top of the kernel and network fits."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from rackcast.models.columns import Array, Columns
+from rackcast.models.specs.calibration import (
+    GENERIC,
+    ArchitectureRates,
+    SoftwareFit,
+    SoftwareRates,
+    StepRates,
+)
+from rackcast.models.training.runs import Runs
+from rackcast.models.training.step import step_time
+from rackcast.pipeline.calibration import groups
+from rackcast.pipeline.calibration.least_squares import Block, Lineage, Values, fit
+from rackcast.pipeline.prediction.rows import Names, each_row
+from rackcast.pipeline.prediction.training import Run, memory_gib, run_of
+
+# Assumed: dense layouts move by about 5% between releases of one framework.
+TIME_NOISE = MEMORY_NOISE = 0.03
+MEMORY_PARAMETERS = ("activation_factor", "fragmentation", "runtime_gib")
+
+Residuals = Callable[[Runs, Columns, pd.DataFrame], Array]
+
+
+def _time_residuals(runs: Runs, _: Columns, rows: pd.DataFrame) -> Array:
+    return np.log(step_time(runs).time_s / rows["step_time_s"].to_numpy(float)) / TIME_NOISE
+
+
+def _memory_residuals(runs: Runs, logged: Columns, rows: pd.DataFrame) -> Array:
+    """The error in the logged figure, and how far a run lies on the wrong side of the capacity."""
+    logged_gib, fill = memory_gib(runs, logged)
+    error = np.nan_to_num(np.log(logged_gib / rows["peak_memory_gib"].to_numpy(float)))
+    ran_out = (rows["status"] == "oom").to_numpy(bool)
+    overflow = np.log(fill)
+    return (
+        np.where(
+            ran_out,
+            np.minimum(overflow, 0),
+            np.hypot(error, np.maximum(overflow, 0)) * np.where(error < 0, -1, 1),
+        )
+        / MEMORY_NOISE
+    )
+
+
+def _lineage(run: Run) -> Lineage:
+    software = run.scenario.software
+    return tuple(dict.fromkeys((GENERIC, software.family, software.name)))
+
+
+def _fit(
+    rows: pd.DataFrame, listed: list[Run], start: SoftwareFit, leaves_only: bool, for_memory: bool
+) -> SoftwareFit:
+    if not listed:
+        return start
+    runs, logged = Runs.of(*(run.scenario for run in listed)), Columns(listed)
+
+    def free(spec: type[SoftwareRates | StepRates]) -> list[str]:
+        return [name for name in spec.model_fields if (name in MEMORY_PARAMETERS) == for_memory]
+
+    def profile_of(line: Lineage) -> SoftwareRates:
+        return start.profile(line[-1], line[min(1, len(line) - 1)])
+
+    blocks = {
+        "profile": Block(free(SoftwareRates), [_lineage(run) for run in listed], profile_of, leaves_only)
+    }
+    if not leaves_only:
+        blocks["shared"] = Block(free(StepRates), [(GENERIC,)] * len(listed), lambda _: start.shared)
+    if not for_memory:
+        lineages = [(run.scenario.hardware.architecture,) for run in listed]
+        names = list(ArchitectureRates.model_fields)
+        blocks["architecture"] = Block(names, lineages, lambda line: start.architecture(line[0]), leaves_only)
+    started = replace(
+        runs,
+        profile=Columns([profile_of(_lineage(run)) for run in listed]),
+        architecture=Columns([start.architecture(run.scenario.hardware.architecture) for run in listed]),
+        shared=Columns([start.shared]),
+    )
+
+    def residuals(values: dict[str, Values]) -> Array:
+        trial = replace(
+            started, **{name: getattr(started, name).with_values(**values[name]) for name in values}
+        )
+        return (_memory_residuals if for_memory else _time_residuals)(trial, logged, rows)
+
+    fitted = fit(blocks, residuals, groups.weights(rows, groups.run_groups(rows)))
+    return SoftwareFit(
+        profiles=start.profiles | fitted["profile"],
+        architectures=start.architectures | fitted.get("architecture", {}),
+        shared=fitted.get("shared", {}).get(GENERIC, start.shared),
+    )
+
+
+def fit_runs(
+    rows: pd.DataFrame, runs: "pd.Series[Run]", start: SoftwareFit, leaves_only: bool = False
+) -> SoftwareFit:
+    """`runs` are the rows, built already. Time is fitted first, then memory; no parameter affects both."""
+    has_time = rows["step_time_s"] > 0
+    has_memory = (rows["peak_memory_gib"] > 0) | (rows["status"] == "oom")
+    timed = _fit(rows[has_time], list(runs[has_time]), start, leaves_only, for_memory=False)
+    return _fit(rows[has_memory], list(runs[has_memory]), timed, leaves_only, for_memory=True)
+
+
+def fit_software(
+    rows: pd.DataFrame, names: Names, start: SoftwareFit, leaves_only: bool = False
+) -> SoftwareFit:
+    """Kernel and network rates come from the calibration in `names`."""
+    built, _ = each_row(rows, lambda row: run_of(row, names))
+    return fit_runs(rows.loc[list(built)], pd.Series(built, dtype=object), start, leaves_only)

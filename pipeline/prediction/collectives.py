@@ -1,0 +1,76 @@
+"""Predicts rows like those of collectives.csv."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rackcast.models.columns import Array, Columns
+from rackcast.models.errors import InputError
+from rackcast.models.network.placement import place
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.transfers import Interconnect, transfer_time_s
+from rackcast.models.units import US
+from rackcast.pipeline.config.catalogue import DEFAULTS
+from rackcast.pipeline.config.validation import validated
+from rackcast.pipeline.prediction.rows import Names, Row, each_row, fabric_of, given, with_errors
+
+# NCCL's names for our algorithms.
+NCCL_ALGORITHMS = {"nvls": "in_switch", "nvls_tree": "in_switch", "nvlstree": "in_switch", "pat": "tree"}
+
+
+@dataclass(frozen=True)
+class Collective:
+    scenario: Scenario
+    collective: str
+    algorithm: str
+    size_bytes: float
+
+    @property
+    def kind(self) -> str:
+        return f"{self.collective} {self.algorithm}"
+
+
+def collective_of(row: Row, names: Names) -> Collective:
+    gpu, gpus = names.gpu(row["gpu"]), row["gpus"]
+    topology = {"gpus": gpus, **given(row, "nic_gbps_per_gpu"), **fabric_of(row)}
+    if "nodes" in row:
+        if not 1 <= row["nodes"] <= gpus:
+            raise InputError(f"nodes={row['nodes']} must be between 1 and gpus={gpus}.")
+        topology["gpus_per_node"] = -(-gpus // row["nodes"])
+    scenario = validated(
+        Scenario,
+        {
+            "hardware": gpu,
+            "topology": topology,
+            "model": names.model(DEFAULTS["model"]),
+            "calibration": names.calibration,
+        },
+    )
+    algorithm = row.get("algorithm", "auto")
+    built = Collective(
+        scenario, row["collective"], NCCL_ALGORITHMS.get(algorithm, algorithm), float(row["size_bytes"])
+    )
+    # Priced alone first, so that an unknown collective or algorithm is this row's error and not the table's.
+    links = Interconnect.of(scenario)
+    transfer_time_s(links, built.collective, built.size_bytes, place(links.fabric, gpus), built.algorithm)
+    return built
+
+
+def time_us(links: Interconnect, rows: Columns) -> Array:
+    group = place(links.fabric, links.fabric.wiring.gpus)
+    kinds = np.atleast_1d(rows.kind)
+    times_s = np.zeros(len(kinds))
+    for kind in np.unique(kinds):
+        collective, algorithm = kind.split()
+        times_s = np.where(
+            kinds == kind, transfer_time_s(links, collective, rows.size_bytes, group, algorithm), times_s
+        )
+    return times_s / US
+
+
+def predict_collectives(rows: pd.DataFrame, names: Names) -> pd.DataFrame:
+    built, errors = each_row(rows, lambda row: collective_of(row, names))
+    listed = list(built.values())
+    times_us = time_us(Interconnect.of(*(row.scenario for row in listed)), Columns(listed)) if listed else []
+    return with_errors(pd.DataFrame({"predicted_time_us": times_us}, index=list(built)), rows.index, errors)
