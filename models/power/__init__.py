@@ -1,0 +1,1 @@
+"""Power, temperature and the clock governor."""

@@ -1,0 +1,47 @@
+"""The output of `dcgmi dmon`: an `#Entity` header and an `ID` line that repeat, and rows that start `GPU 0`."""
+
+import re
+from pathlib import Path
+
+from rackcast.models.errors import InputError
+from rackcast.traces.files import read_text
+from rackcast.traces.reading import Format, Reading
+from rackcast.traces.table_reader import Column, table_from_rows
+from rackcast.traces.telemetry.samples import sensor, telemetry_reading, usable_rows
+
+_HEADER = re.compile(r"^ *# ?Entity\s+(?:ID\s+)?((?:[A-Z]\w+[ \t]*)+)$", re.I | re.M)
+# MIG instances repeat their GPU's sensors.
+_NOT_A_SAMPLE = re.compile(r"\s*(#|ID\b|GPU-C?I\b|$)", re.I)
+COLUMNS = (
+    Column("gpu", "integer", minimum=0),
+    sensor("power_w", "POWER", "POWINST"),
+    sensor("temperature_c", "TMPTR"),
+    sensor("clock_mhz", "SMCLK"),
+    sensor("utilization_percent", "GPUTL"),
+    sensor("memory_temperature_c", "MMTMP"),
+    sensor("memory_clock_mhz", "MMCLK"),
+    sensor("power_limit_w", "EPLMT", "PMLMT"),
+    sensor("throttle_reasons", "DVCCTR"),
+    sensor("energy_counter_mj", "TOTEC"),
+)
+
+
+def read(path: Path) -> Reading:
+    text = read_text(path)
+    if not (header := _HEADER.search(text)):
+        raise InputError(f"{path} has no `#Entity` header. Give the whole output of dcgmi dmon.")
+    first = text.count("\n", 0, header.start()) + 1
+    lines = enumerate(text[header.start() :].split("\n"), start=first)
+    cells = [
+        (number, re.sub(r"(?i)^\s*GPU\s+", "", line).split())
+        for number, line in lines
+        if not _NOT_A_SAMPLE.match(line)
+    ]
+    table = table_from_rows(path, (first, ["gpu", *header[1].split()]), cells, COLUMNS, keep_bad_rows=True)
+    rows, warnings = usable_rows(table)
+    return telemetry_reading(path, rows.assign(energy_counter_j=rows["energy_counter_mj"] / 1e3), warnings)
+
+
+FORMAT = Format(
+    "dcgmi_dmon", "GPU telemetry from dcgmi dmon", lambda probe: bool(_HEADER.search(probe.text)), read
+)

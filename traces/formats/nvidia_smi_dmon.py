@@ -1,0 +1,69 @@
+"""The output of `nvidia-smi dmon`: two `#` header lines that repeat, and columns apart by spaces."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from rackcast.models.errors import InputError
+from rackcast.traces.files import read_text
+from rackcast.traces.reading import Format, Reading
+from rackcast.traces.table_reader import Column, table_from_rows
+from rackcast.traces.telemetry.samples import sensor, telemetry_reading, usable_rows
+from rackcast.traces.telemetry.summary import POWER_REASONS, THERMAL_REASONS
+
+_HEADER = re.compile(r"^ *#\s*(date[\s,]+)?(time[\s,]+)?gpu\b.*\b(pwr|g?temp|pclk)\b.*$", re.I | re.M)
+_SECONDS_A_DAY = 86_400
+COLUMNS = (
+    Column("gpu", "integer", minimum=0),
+    Column("date", required=False),
+    Column("time", required=False),
+    sensor("power_w", "pwr"),
+    sensor("temperature_c", "gtemp", "temp"),
+    sensor("clock_mhz", "pclk"),
+    sensor("utilization_percent", "sm"),
+    sensor("memory_temperature_c", "mtemp"),
+    sensor("memory_clock_mhz", "mclk"),
+    sensor("power_violation", "pviol"),
+    sensor("thermal_violation", "tviol"),
+)
+
+
+def _cells(line: str) -> list[str]:
+    return re.split(r"\s*,\s+|\s+", line.strip("# \t"))
+
+
+def _times_s(rows: pd.DataFrame) -> "pd.Series[float]":
+    """From `-o T` or `-o DT`. Without dates, a clock that jumps back has passed midnight."""
+    clock = rows["time"].where(rows["time"].str.fullmatch(r"\d\d?:\d\d:\d\d"))
+    time_s = pd.to_timedelta(clock, errors="coerce").dt.total_seconds()
+    dates = pd.to_datetime(rows["date"], format="%Y%m%d", errors="coerce")
+    if dates.notna().any():
+        return time_s + (dates - pd.Timestamp(0)).dt.total_seconds()
+    return time_s + _SECONDS_A_DAY * (time_s.ffill().diff() < -_SECONDS_A_DAY / 2).cumsum()
+
+
+def read(path: Path) -> Reading:
+    text = read_text(path)
+    if not (header := _HEADER.search(text)):
+        raise InputError(f"{path} has no `# gpu pwr ...` header. Give the whole output of nvidia-smi dmon.")
+    first = text.count("\n", 0, header.start()) + 1
+    lines = enumerate(text[header.start() :].split("\n"), start=first)
+    cells = [(number, _cells(line)) for number, line in lines if not line.lstrip().startswith("#")]
+    table = table_from_rows(path, (first, _cells(header[0])), cells, COLUMNS, keep_bad_rows=True)
+    time_s = _times_s(table.values)
+    for line in time_s.index[time_s.isna()] if "time" in table.headers else ():
+        table.problems.setdefault(int(line), "the time is not written as 20240131 18:17:03")
+    rows, warnings = usable_rows(table)
+    reasons = np.sign(rows[["power_violation", "thermal_violation"]]) * [POWER_REASONS, THERMAL_REASONS]
+    samples = rows.assign(time_s=time_s, throttle_reasons=pd.DataFrame(reasons).sum(axis=1, min_count=1))
+    return telemetry_reading(path, samples, warnings)
+
+
+FORMAT = Format(
+    "nvidia_smi_dmon",
+    "GPU telemetry from nvidia-smi dmon",
+    lambda probe: bool(_HEADER.search(probe.text)),
+    read,
+)

@@ -1,0 +1,1 @@
+"""GPU telemetry: one table for every logging tool, and what it says about each GPU."""
