@@ -1,7 +1,7 @@
 # The H100 machines whose logs the thermal constants were fitted to. No GPU throttles for heat, and all are
 # alike, because the validated step times already include the differences between real chips.
 name: reference
-inlet_c: 21
+inlet_c: 20
 heat_sink_scale: 1.0
 exhaust_scale: 1.0
 resistance_spread: 0.0

@@ -1,0 +1,35 @@
+"""The power fields that every command reports, and the warnings that go with them."""
+
+from rackcast.models.columns import Array
+from rackcast.models.power.chip import FITTED_ARCHITECTURE
+from rackcast.models.power.timeline import Tracks
+from rackcast.models.specs.scenario import Scenario
+
+
+def track_fields(tracks: Tracks, gpus: int | None = None, tokens: float | None = None) -> dict[str, float]:
+    """`gpus` is the whole cluster, where the rows stand for more GPUs than themselves."""
+    mean_power_w = float(tracks.power_w.mean())
+    energy_j = mean_power_w * tracks.span_s * (gpus or len(tracks.gpus))
+    return {
+        "energy_j": energy_j,
+        **({"tokens_per_joule": tokens / energy_j} if tokens else {}),
+        "mean_power_w": mean_power_w,
+        "peak_power_w": float(tracks.power_w.max()),
+        "peak_temperature_c": float(tracks.temperature_c.max()),
+        "mean_clock_mhz": float(tracks.clock_mhz.mean()),
+    }
+
+
+def power_warnings(scenario: Scenario, thermally_throttled: Array) -> list[str]:
+    warnings = []
+    if scenario.hardware.architecture != FITTED_ARCHITECTURE:
+        warnings.append(
+            f"Power and temperature of {scenario.hardware.name} are modelled: "
+            "they are the H100's, scaled by rated power, and no measurement covers them."
+        )
+    if thermally_throttled.any():
+        warnings.append(
+            f"GPUs reach {scenario.hardware.slowdown_temperature_c:g} C and slow down. "
+            "Thermal throttling is modelled: no measurement covers it."
+        )
+    return warnings

@@ -1,0 +1,91 @@
+"""Temperature: the inlet, the exhaust of the GPU in front, and two RC poles. GPUs differ by a seeded spread."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rackcast.models.columns import Array, Columns
+from rackcast.models.power.chip import power_scale
+from rackcast.models.specs.scenario import Scenario
+
+MOST_DEVIATIONS = 3.0
+
+
+@dataclass(frozen=True)
+class HeatPath:
+    """Assumed: a GPU's heat sink is sized to its power, so every design warms as the H100 does at full load."""
+
+    inlet_c: Array
+    fast_c_per_w: Array
+    fast_tau_s: Array
+    slow_c_per_w: Array
+    slow_tau_s: Array
+    exhaust_c_per_w: Array
+    slowdown_c: Array
+
+    @classmethod
+    def of(cls, *scenarios: Scenario) -> Self:
+        fit, cooling = (
+            Columns([s.calibration.power for s in scenarios]),
+            Columns([s.cooling for s in scenarios]),
+        )
+        scale = np.squeeze([power_scale(s.hardware) for s in scenarios])
+        return cls(
+            inlet_c=cooling.inlet_c,
+            fast_c_per_w=fit.fast_c_per_w / scale,
+            fast_tau_s=fit.fast_tau_s,
+            slow_c_per_w=fit.slow_c_per_w * cooling.heat_sink_scale / scale,
+            slow_tau_s=fit.slow_tau_s,
+            exhaust_c_per_w=fit.exhaust_c_per_w * cooling.exhaust_scale / scale,
+            slowdown_c=Columns([s.hardware for s in scenarios]).slowdown_temperature_c,
+        )
+
+    def settled_c_per_w(self, seat: "Seats") -> Array:
+        """Under a constant load that the GPU in front shares."""
+        return seat.resistance * (self.fast_c_per_w + self.slow_c_per_w) + seat.rear * self.exhaust_c_per_w
+
+    def settled_rise_c(self, power_w: Array, period_s: float) -> Array:
+        """Over the coolant, once a step has repeated until nothing changes. The last axis is even samples."""
+        samples = power_w.shape[-1]
+        ages_s = np.arange(samples) * (period_s / samples)
+        response = sum(
+            resistance * np.exp(-ages_s / tau_s) / np.exp(-ages_s / tau_s).sum()
+            for resistance, tau_s in (
+                (self.fast_c_per_w, self.fast_tau_s),
+                (self.slow_c_per_w, self.slow_tau_s),
+            )
+        )
+        # Repeating the step for ever is a circular convolution.
+        return np.fft.irfft(np.fft.rfft(power_w) * np.fft.rfft(response), samples)
+
+
+def burst_share(on_s: Array, period_s: Array, tau_s: Array) -> Array:
+    """How far a pole has climbed, from the waiting level to the working one, when each burst ends."""
+    return np.expm1(-on_s / tau_s) / np.expm1(-period_s / tau_s)
+
+
+def is_rear(gpu: Array) -> Array:
+    """In the logged HGX servers GPUs 1, 2, 5 and 6 run hot. Each is taken to sit behind its even-odd partner."""
+    return (gpu % 4 == 1) | (gpu % 4 == 2)
+
+
+@dataclass(frozen=True)
+class Seats:
+    """What sets each GPU apart: its place in the airflow, and its ratios to the typical GPU."""
+
+    rear: Array
+    resistance: Array
+    appetite: Array
+
+    @classmethod
+    def of(cls, scenario: Scenario, gpus: int) -> Self:
+        """A GPU keeps its draw when the cluster grows."""
+        draws = np.random.default_rng(scenario.seed).standard_normal((gpus, 2))
+        draws = np.clip(draws, -MOST_DEVIATIONS, MOST_DEVIATIONS)
+        index, cooling = np.arange(gpus), scenario.cooling
+        return cls(
+            rear=is_rear(index) & (index ^ 1 < gpus),
+            resistance=1 + cooling.resistance_spread * draws[:, 0],
+            appetite=1 + cooling.power_spread * draws[:, 1],
+        )
