@@ -1,0 +1,67 @@
+"""When nothing fits: the plan that comes closest, and how many GPUs would do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rackcast.models.columns import Array, take
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.specs.topology import MAX_GPUS
+from rackcast.models.training.plans import Plans
+from rackcast.models.training.runs import Runs
+from rackcast.models.training.search.footprint import least_footprint
+from rackcast.models.training.search.space import Level, Space
+from rackcast.models.training.search.walk import Bounds, walk
+
+
+class _Leanest:
+    """The goal of the least memory pressure. Any plan that fits ends the walk."""
+
+    def __init__(self, space: Space, runs: Runs, to_beat: float) -> None:
+        self._space, self._runs = space, runs
+        self.pressure = to_beat
+        self.plan: Plans | None = None
+
+    def bound(self, level: Level, nodes: Plans) -> Bounds:
+        least = least_footprint(self._space, self._runs, level, nodes, worth_knowing=self.pressure)
+        row = int(np.argmin(least.pressure))
+        if level >= Level.OFFLOAD and least.pressure[row] < self.pressure:
+            self.pressure, self.plan = least.pressure[row], take(nodes, [row])
+        return Bounds(least.pressure, np.zeros(len(nodes)), least.reserved_bytes)
+
+    def tighten(self, level: Level, nodes: Plans, bounds: Bounds) -> Bounds:
+        return bounds
+
+    def is_promising(self, bounds: Bounds) -> Array:
+        return (bounds.score < self.pressure) & (self.plan is None or self.pressure > 1)
+
+
+def _leanest(scenario: Scenario, space: Space, to_beat: float = np.inf) -> Plans | None:
+    goal = _Leanest(space, Runs.of(scenario, plans=space.layouts), to_beat)
+    walk(space, goal)
+    return goal.plan
+
+
+def _gpus_that_fit(scenario: Scenario) -> int | None:
+    gpus = scenario.topology.gpus
+    while (gpus := 2 * gpus) <= MAX_GPUS:
+        larger = scenario.changed(topology=scenario.topology.changed(gpus=gpus))
+        space = Space.of(larger)
+        # The batch bounds the data-parallel degree, so once no plan is valid, none is for more GPUs.
+        if not len(space.layouts):
+            break
+        if _leanest(larger, space, to_beat=np.nextafter(1, 2)) is not None:
+            return gpus
+    return None
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    closest: Plans  # one row
+    gpus_needed: int | None  # the first doubling of the cluster on which a plan fits
+
+
+def shortfall(scenario: Scenario, space: Space) -> Shortfall:
+    closest = _leanest(scenario, space)
+    assert closest is not None, "the space was checked to hold a plan"
+    return Shortfall(closest, _gpus_that_fit(scenario))

@@ -1,0 +1,188 @@
+"""Every valid plan of a scenario, as a tree. Each level settles a few more plan keys.
+
+A node is a row of `Plans`. Keys that its level hasn't settled hold the value that is never slower.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from itertools import product
+from math import gcd
+from typing import Any
+
+import numpy as np
+
+from rackcast.models.columns import Array, distinct_rows, take
+from rackcast.models.specs.plan import NAMED_CHOICES
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.training.plans import AUTO_BUCKET, INTERLEAVED, ONE_F_ONE_B, Plans
+from rackcast.models.training.rules import END_SLOTS, divisors, valid
+from rackcast.models.training.runs import Runs
+
+# Tried where the GPU seals each message itself, and so pays for every bucket.
+SEALED_BUCKETS_MIB = (AUTO_BUCKET, 16.0, 64.0, 256.0, 1024.0)
+BOTH = (True, False)
+
+
+class Level(IntEnum):
+    LAYOUT = 0  # the parallel degrees, the microbatch and sequence parallelism
+    PIPELINE = 1
+    REPLICATION = 2
+    OFFLOAD = 3  # from here on, a node is itself a plan of the space
+    OVERLAP = 4
+
+
+LEVEL_KEYS = {
+    Level.PIPELINE: ("recompute", "schedule", "vpp"),
+    Level.REPLICATION: ("zero_stage", "dp_overlap", "bucket_mib"),
+    Level.OFFLOAD: ("offload",),
+    Level.OVERLAP: ("tp_overlap", "ep_overlap"),
+}
+
+
+def _choices(scenario: Scenario) -> dict[str, Sequence[Any]]:
+    """The values to try for each key. Those after the layout's begin with the one that is never slower."""
+    gpus, model, workload = scenario.topology.gpus, scenario.model, scenario.training
+    is_moe = model.moe_layers > 0
+    every: dict[str, Sequence[Any]] = {
+        "tp": divisors(gcd(gpus, model.heads)),
+        "pp": [stages for stages in divisors(gpus) if stages <= model.layers],
+        "cp": divisors(gcd(gpus, workload.seq_len)),
+        "ep": divisors(gcd(gpus, model.experts)) if is_moe else [1],
+        "etp": divisors(gcd(gpus, model.expert_ffn_hidden if is_moe else model.heads)),
+        "micro_batch": divisors(workload.global_batch),
+        "vpp": range(1, (model.layers + END_SLOTS) // 2 + 1),
+        "zero_stage": range(4),
+        "bucket_mib": SEALED_BUCKETS_MIB if scenario.security.mode == "link_gcm" else [AUTO_BUCKET],
+        **dict.fromkeys(("sequence_parallel", "tp_overlap", "dp_overlap", "ep_overlap"), BOTH),
+        **{key: range(len(names)) for key, names in NAMED_CHOICES.items()},
+    }
+    for key in every:
+        if given := getattr(scenario.plan, key):
+            values = map(NAMED_CHOICES[key].index, given) if key in NAMED_CHOICES else given
+            every[key] = sorted(set(values), reverse=every[key] is BOTH)
+    return every
+
+
+def _table(keys: Sequence[str], rows: Iterable[Sequence[Any]]) -> dict[str, Array]:
+    return dict(zip(keys, np.array(list(rows), object).reshape(-1, len(keys)).T, strict=True))
+
+
+def crossed(plans: Plans, options: Mapping[str, Array], allowed: Array = True) -> Plans:
+    """Each plan under each row of `options`, where the plans-by-options matrix `allowed` holds."""
+    count = len(next(iter(options.values())))
+    rows, picks = np.nonzero(np.broadcast_to(allowed, (len(plans), count)))
+    columns = {key: column[rows] for key, column in vars(plans).items() if key not in options}
+    dtypes = {key: getattr(plans, key).dtype for key in options}
+    return Plans(**columns, **{key: np.asarray(options[key], dtypes[key])[picks] for key in options})
+
+
+@dataclass(frozen=True)
+class Space:
+    """It depends on the model, the workload, the GPU count and the plan, so hardware points share one."""
+
+    identity: tuple[object, ...]
+    choices: Mapping[str, Sequence[Any]]
+    options: Mapping[Level, Mapping[str, Array]]
+    layouts: Plans
+    runs: Runs  # for the rules of what is valid
+
+    @staticmethod
+    def identity_of(scenario: Scenario) -> tuple[object, ...]:
+        can_run = scenario.hardware.supports(scenario.training.precision)
+        gpus = scenario.topology.gpus
+        return scenario.model, scenario.workload, gpus, scenario.plan, _choices(scenario), can_run
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> "Space":
+        choices = _choices(scenario)
+        options = {
+            level: _table(keys, product(*(choices[key] for key in keys)))
+            for level, keys in LEVEL_KEYS.items()
+        }
+        pipelines = options[Level.PIPELINE]
+        goes_together = (pipelines["schedule"] == INTERLEAVED) == (pipelines["vpp"] > 1)
+        options[Level.PIPELINE] = take(pipelines, goes_together)
+        root = {key: values[0] for key, values in choices.items()}
+        root |= dict.fromkeys(("ep", "etp", "micro_batch", "vpp"), 1) | {"schedule": ONE_F_ONE_B}
+        runs = Runs.of(scenario, plans=Plans.from_columns(root))
+        space = cls(cls.identity_of(scenario), choices, options, runs.plan, runs)
+        return replace(space, layouts=space._layouts(scenario))
+
+    def _valid(self, plans: Plans) -> Plans:
+        return take(plans, valid(self.runs.with_plans(plans)))
+
+    def _under(self, plans: Plans, key: str, allowed: Array = True) -> Plans:
+        return crossed(plans, {key: self.choices[key]}, allowed)
+
+    def _is_auto(self, key: str) -> bool:
+        return not getattr(self.runs.scenarios[0].plan, key)
+
+    def _layouts(self, scenario: Scenario) -> Plans:
+        plans, given = self.runs.plan, scenario.plan
+        for key in ("tp", "cp", "pp"):
+            plans = self._under(plans, key)
+        if not scenario.model.moe_layers:
+            plans = take(replace(plans, etp=plans.tp), np.isin(plans.tp, self.choices["etp"]))
+        plans = self._valid(plans)
+        if given.dp:
+            plans = take(plans, np.isin(self.runs.with_plans(plans).dp, given.dp))
+        if given.layers_per_stage:
+            plans = take(plans, plans.pp == len(given.layers_per_stage))
+        for key in ("micro_batch", "ep", *(["etp"] if scenario.model.moe_layers else [])):
+            plans = self._valid(self._under(plans, key))
+        plans = self._under(plans, "sequence_parallel")
+        # A switch with nothing to act on would only list the same plan twice, so on `auto` it stays off.
+        has_tp = plans.tp > 1
+        has_ep = (plans.ep * plans.etp > 1) & (scenario.model.moe_layers > 0)
+        plans = replace(
+            plans,
+            tp_overlap=plans.tp_overlap & (has_tp | (not self._is_auto("tp_overlap"))),
+            ep_overlap=plans.ep_overlap & (has_ep | (not self._is_auto("ep_overlap"))),
+        )
+        plans = take(plans, has_tp | ~plans.sequence_parallel | (not self._is_auto("sequence_parallel")))
+        # Layouts that differ only in `pp` share their layers' costs, so they go side by side.
+        return take(plans, np.lexsort((plans.ep, plans.etp, plans.micro_batch, plans.cp, plans.tp)))
+
+    def _allowed(self, level: Level, nodes: Plans) -> Array:
+        """Which of a level's options each node can take."""
+        options = {
+            key: column.astype(getattr(nodes, key).dtype) for key, column in self.options[level].items()
+        }
+        if level == Level.PIPELINE:
+            pp = nodes.pp[:, None]
+            acts = (pp > 1) | (options["schedule"] == ONE_F_ONE_B) | (not self._is_auto("schedule"))
+            return acts & (pp * options["vpp"] <= self.runs.model.layers + END_SLOTS)
+        if level == Level.OVERLAP:
+            # The parent has every overlap on that it can have, so these are the plans with fewer.
+            tp_on, ep_on = nodes.tp_overlap[:, None], nodes.ep_overlap[:, None]
+            is_parent = (options["tp_overlap"] == tp_on) & (options["ep_overlap"] == ep_on)
+            return (options["tp_overlap"] <= tp_on) & (options["ep_overlap"] <= ep_on) & ~is_parent
+        return True
+
+    def children(self, level: Level, parents: Plans) -> Plans:
+        """The nodes of `level` below these nodes of the level above."""
+        nodes = crossed(parents, self.options[level], self._allowed(level, parents))
+        return self._valid(nodes) if level == Level.PIPELINE else nodes
+
+    def fan_out(self, level: Level, parents: Plans) -> Array:
+        """At most how many children each parent has."""
+        shape = len(parents), len(self.options[level][LEVEL_KEYS[level][0]])
+        return np.broadcast_to(self._allowed(level, parents), shape).sum(axis=1)
+
+    def any_plan(self) -> dict[str, Any] | None:
+        one_for_each_depth = take(self.layouts, np.unique(self.layouts.pp, return_index=True)[1])
+        plans = self.children(Level.PIPELINE, one_for_each_depth)
+        return plans.row(0) if len(plans) else None
+
+    def size(self) -> int:
+        """How many plans the tree holds."""
+        layouts = self.layouts
+        if not len(layouts):
+            return 0
+        microbatches = self.runs.with_plans(layouts).microbatches
+        first, kinds = distinct_rows([layouts.pp, microbatches, layouts.tp_overlap, layouts.ep_overlap])
+        alike = take(layouts, first)
+        pipelines = [len(self.children(Level.PIPELINE, take(alike, [row]))) for row in range(len(alike))]
+        below = self.fan_out(Level.REPLICATION, alike) * self.fan_out(Level.OFFLOAD, alike)
+        return int((pipelines * below * (1 + self.fan_out(Level.OVERLAP, alike)))[kinds].sum())

@@ -1,0 +1,71 @@
+"""Find the best training plans, or the smallest serving fleet.
+
+Plan keys that you set stay fixed, and a list such as 'plan.tp=[4,8]' limits a key to those values.
+search.objective ranks by time, energy or cost; search.rerank=3 has the simulator order the best three.
+"""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.training.search.best import Found
+from rackcast.pipeline.output import show_sweep
+from rackcast.pipeline.search.display import progress_bar, show_search, show_searches
+from rackcast.pipeline.search.result import search_result
+from rackcast.pipeline.sweeps import Result, add_overrides, each_point
+
+SERVING_COLUMNS = ("gpus", "replicas", "plan", "slo_attainment", "cost_usd_per_hour")
+
+
+class _Searcher:
+    """Answers the points of a sweep, and lends each search the work of the one before."""
+
+    def __init__(self, config_dir: Path | str | None) -> None:
+        self._config_dir = config_dir
+        self._previous: Found | None = None
+
+    def answer(self, scenario: Scenario) -> Result:
+        if scenario.workload.kind == "serving":
+            from rackcast.pipeline.serving import search_serving
+
+            return search_serving(scenario, self._config_dir)
+        with progress_bar() as progress:
+            result, self._previous = search_result(scenario, self._previous, progress)
+        return result
+
+
+def search_scenario(scenario: Scenario, config_dir: Path | str | None = None) -> Result:
+    return _Searcher(config_dir).answer(scenario)
+
+
+def search(
+    *overrides: str | Mapping[str, Any], config_dir: Path | str | None = None
+) -> Result | list[Result]:
+    """What `rackcast search --json` prints: one result, or a list for a sweep."""
+    return each_point(_Searcher(config_dir).answer, overrides, config_dir)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_overrides(parser)
+
+
+def run(args: Namespace) -> Result | list[Result]:
+    return search(*args.overrides, config_dir=args.config_dir)
+
+
+def show(result: Result | list[Result], console: Console) -> None:
+    if isinstance(result, list):
+        if any("best" in point for point in result):
+            show_searches(result, console)
+        else:
+            show_sweep(result, console, SERVING_COLUMNS)
+    elif "best" in result:
+        show_search(result, console)
+    else:
+        from rackcast.pipeline.serving import show_serving
+
+        show_serving(result, console)

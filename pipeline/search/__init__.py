@@ -1,0 +1,1 @@
+"""The results of `rackcast search` for training, as JSON and as tables."""

@@ -1,0 +1,124 @@
+"""A training search, as people read it."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+
+from rackcast.models.training.search.walk import Progress
+from rackcast.pipeline.output import open_console, print_rows, print_warnings, readable, show_sweep
+from rackcast.pipeline.sweeps import Result
+
+DEGREES = ("tp", "pp", "vpp", "cp", "ep", "etp", "dp")
+SHOWN_FRONT_PLANS = 8
+DAY_S = 86_400
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """On standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda share: None
+        return
+    import rich.progress
+
+    with rich.progress.Progress(console=open_console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Searching", total=1)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def plan_in_words(plan: Result) -> str:
+    """Leaves out degrees of 1 and switches that are off."""
+    degrees = [
+        key
+        for key in DEGREES
+        if plan[key] > 1 and (key != "etp" or plan["etp"] != plan["tp"] or plan["ep"] > 1)
+    ]
+    overlaps = "+".join(axis for axis in ("tp", "dp", "ep") if plan[f"{axis}_overlap"])
+    words = {
+        **{f"{key}{plan[key]}": True for key in degrees},
+        f"mb{plan['micro_batch']} zero{plan['zero_stage']}": True,
+        "sp": plan["sequence_parallel"],
+        plan["schedule"]: plan["schedule"] in ("gpipe", "zero_bubble"),
+        f"recompute={plan['recompute']}": plan["recompute"] != "none",
+        f"overlap={overlaps}": overlaps,
+        f"offload={plan['offload']}": plan["offload"] != "none",
+        f"bucket={readable(plan['bucket_mib'])}": plan["bucket_mib"] != "auto",
+    }
+    return " ".join(word for word, applies in words.items() if applies)
+
+
+def _row(entry: Result, objective: str) -> Result:
+    limit = entry["time_limit"]
+    figure = {
+        "energy": ("kJ", entry["energy_j"] / 1000),
+        "cost": ("$/B tok", entry["cost_usd_per_billion_tokens"]),
+    }
+    return {
+        "plan": plan_in_words(entry["plan"]),
+        "step s": entry["step_time_s"],
+        **({"simulated s": entry["simulated_step_time_s"]} if "simulated_step_time_s" in entry else {}),
+        **dict([figure[objective]] if objective in figure else []),
+        "MFU": f"{entry['mfu']:.1%}",
+        "GiB": entry["peak_memory_gib"],
+        "most time lost": f"{limit} {entry['breakdown_s'][limit] / entry['step_time_s']:.0%}",
+        "most memory": entry["memory_limit"],
+    }
+
+
+def _spread(entries: Sequence[Result], most: int) -> list[Result]:
+    """Evenly spaced, with both ends."""
+    picks = {round(index * (len(entries) - 1) / (most - 1)) for index in range(most)}
+    return [entries[pick] for pick in sorted(picks)]
+
+
+def _show_winner(result: Result, console: Console) -> None:
+    winner = result["best"][0]
+    console.print(
+        f"The best plan trains in {readable(winner['time_to_train_s'] / DAY_S)} days at a goodput of "
+        f"{winner['goodput']:.0%}, for ${readable(winner['cost_usd_per_billion_tokens'])} a billion tokens.\n"
+    )
+    for title, key in (("Overrides to add", "overrides"), ("Megatron-LM flags", "megatron_flags")):
+        console.print(title, style="bold")
+        console.print(f"{result[key]}\n", soft_wrap=True)
+    print_warnings(console, result["megatron_unsupported"])
+
+
+def show_search(result: Result, console: Console) -> None:
+    objective, front = result["objective"], result["front"]
+    console.print(
+        f"{result['plans_in_space']:,} valid plans: {result['plans_costed']:,} costed, of which "
+        f"{result['plans_feasible']:,} fit; bounds ruled out the rest. {result['search_cpu_s']:.1f} CPU s.\n"
+    )
+    if options := result.get("budget_options"):
+        rows = [
+            {"GPUs": one["gpus"], "limit W": one["power_limit_w"], **_row(one, objective)} for one in options
+        ]
+        print_rows(
+            console, rows, f"Within the budget, {result['gpus']:,} GPUs at {result['power_limit_w']:g} W win"
+        )
+    if result["best"]:
+        print_rows(console, [_row(one, objective) for one in result["best"]], f"Best plans by {objective}")
+        shown = _spread(front, SHOWN_FRONT_PLANS)
+        title = f"Time-memory front ({len(shown)} of {len(front)} plans)"
+        print_rows(console, [_row(one, objective) for one in shown], title)
+        _show_winner(result, console)
+    else:
+        print_rows(console, [_row(result["closest"], objective)], "Closest plan")
+        console.print(result["reason"])
+    print_warnings(console, result.get("warnings", ()))
+
+
+def show_searches(results: Sequence[Result], console: Console) -> None:
+    """Each point's best plan."""
+    rows = []
+    for result in results:
+        best = (
+            _row(result["best"][0], result["objective"]) if result.get("best") else {"plan": "nothing fits"}
+        )
+        rows.append(result | best)
+    columns = dict.fromkeys(
+        key for row, result in zip(rows, results, strict=True) for key in row if key not in result
+    )
+    show_sweep(rows, console, ["gpus", "power_limit_w", *columns, "gpus_needed"])

@@ -1,0 +1,114 @@
+"""One training search, as the JSON value that the command prints."""
+
+import shlex
+import time
+from typing import Any
+
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.training.memory import usable_bytes
+from rackcast.models.training.runs import Runs
+from rackcast.models.training.search.best import Found, search
+from rackcast.models.training.search.budget import search_within_budget
+from rackcast.models.training.search.candidates import Candidate, candidates
+from rackcast.models.training.search.megatron import megatron_flags
+from rackcast.models.training.search.shortfall import shortfall
+from rackcast.models.training.search.walk import Progress
+from rackcast.models.units import GIB
+from rackcast.pipeline.sweeps import Result
+
+
+def _described(candidate: Candidate) -> Result:
+    figures = {name: value for name, value in vars(candidate).items() if name != "searched"}
+    return figures | {"time_limit": candidate.time_limit, "memory_limit": candidate.memory_limit}
+
+
+def _cluster(candidate: Candidate) -> Result:
+    scenario = candidate.searched
+    return {"gpus": scenario.topology.gpus, "power_limit_w": scenario.hardware.limit_w}
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(str, value))}]"
+    return f"{value:.15g}" if isinstance(value, float) else str(value).lower()
+
+
+def _overrides(winner: Candidate) -> list[str]:
+    """What to add to the other overrides, to give `estimate` or `simulate` this plan."""
+    values = {f"plan.{key}": value for key, value in winner.plan.items() if key != "dp" and value != "auto"}
+    if winner.searched.search.power_budget_kw:
+        cluster = _cluster(winner)
+        values |= {"topology.gpus": cluster["gpus"], "hardware.power_limit_w": cluster["power_limit_w"]}
+    return [f"{key}={_written(value)}" for key, value in values.items()]
+
+
+def _reranked(best: list[Candidate], count: int) -> list[tuple[Candidate, Result]]:
+    """The first `count` in the simulator's order, where each is worth what its simulated time implies."""
+    if not count:
+        return [(candidate, {}) for candidate in best]
+    from rackcast.models.simulation.step import simulate_step
+
+    timed = [(candidate, simulate_step(candidate.scenario).step_time_s) for candidate in best[:count]]
+    timed.sort(key=lambda pair: pair[0].score * pair[1] / pair[0].step_time_s)
+    simulated = [(candidate, {"simulated_step_time_s": time_s}) for candidate, time_s in timed]
+    return [*simulated, *((candidate, {}) for candidate in best[count:])]
+
+
+def _winners(found: Found) -> Result:
+    ranked = _reranked(found.best, found.scenario.search.rerank)
+    winner = ranked[0][0]
+    megatron = megatron_flags(winner.scenario)
+    return {
+        "best": [_described(candidate) | simulated for candidate, simulated in ranked],
+        "front": [_described(candidate) for candidate in found.front],
+        "overrides": shlex.join(_overrides(winner)),
+        "megatron_flags": shlex.join(megatron.flags),
+        "megatron_unsupported": megatron.unsupported,
+    }
+
+
+def _nothing_fits(found: Found) -> Result:
+    scenario, short = found.scenario, shortfall(found.scenario, found.space)
+    runs = Runs.of(scenario, plans=short.closest)
+    (closest,), gpu = candidates(runs), scenario.hardware
+    reason = (
+        f"No plan fits {scenario.model.name} on {scenario.topology.gpus:,} {gpu.name} GPUs. "
+        f"The closest needs {closest.peak_memory_gib:,.1f} GiB of HBM where {usable_bytes(runs) / GIB:,.1f} are free, "
+        f"with {closest.memory_limit} as its largest item"
+    )
+    if closest.second_tier_gib:
+        reason += (
+            f", and {closest.second_tier_gib:,.1f} GiB of the {gpu.second_tier_gib:g} in the second tier"
+        )
+    if short.gpus_needed:
+        advice = f"topology.gpus={short.gpus_needed} would do."
+    else:
+        advice = (
+            "No doubling of the cluster helps: set fewer plan keys, shorten the sequence or use more HBM."
+        )
+    return {
+        "best": [],
+        "front": [],
+        "reason": f"{reason}. {advice}",
+        "gpus_needed": short.gpus_needed,
+        "closest": _described(closest),
+    }
+
+
+def search_result(scenario: Scenario, previous: Found | None, progress: Progress) -> tuple[Result, Found]:
+    started_s = time.process_time()
+    budget: Result = {}
+    if budget_kw := scenario.search.power_budget_kw:
+        budgeted = search_within_budget(scenario, 1000 * budget_kw, progress)
+        found, chosen = budgeted.found, budgeted.found.scenario
+        budget = {
+            "gpus": chosen.topology.gpus,
+            "power_limit_w": chosen.hardware.limit_w,
+            "budget_options": [_cluster(option) | _described(option) for option in budgeted.options],
+        }
+    else:
+        found = search(scenario, previous, progress)
+    outcome = _winners(found) if found.best else _nothing_fits(found)
+    counts = {"plans_in_space": found.space.size(), **vars(found.counts)}
+    counts["search_cpu_s"] = time.process_time() - started_s
+    return {"objective": scenario.search.objective, **counts, **budget, **outcome}, found
