@@ -74,6 +74,12 @@ class Cluster:
         alike = numbered(self.row_of_rank, self.layout.switch)
         return np.bincount(alike)[alike].astype(np.int32)
 
+    def users(self, link: Link) -> Ints:
+        """The global ranks whose links this one stands for."""
+        if link.kind.startswith("uplink"):
+            return np.flatnonzero(self._switch_class == link.number).astype(np.int32)
+        return np.flatnonzero(self.row_of_rank == self.row_of_rank[link.number]).astype(np.int32)
+
     def flow(self, phase: Phase, ends: list[End], sm_share: float) -> Flow:
         """A phase on these GPUs' links. While it moves data, it takes `sm_share` of their SMs at least."""
         moving_s = float(streaming_time_s(phase.loads))

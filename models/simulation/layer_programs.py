@@ -13,6 +13,7 @@ from rackcast.models.simulation.schedules import BACKWARD, FORWARD, WEIGHT_GRADI
 from rackcast.models.training.exchanges import Exchange
 from rackcast.models.training.layers import Layer
 from rackcast.models.training.plans import ZERO_BUBBLE
+from rackcast.models.training.recompute import repeated
 from rackcast.models.training.runs import Runs
 
 DIRECTION_NAMES = {FORWARD: "forward", BACKWARD: "backward", WEIGHT_GRADIENT: "weight gradient"}
@@ -42,9 +43,22 @@ def layer_programs(runs: Runs, kind: str, layer: Layer) -> dict[int, Program]:
         for exchange in layer.exchanges:
             calls[exchange.axis] += _calls(runs, exchange, direction)
         name = f"{kind} {DIRECTION_NAMES[direction]}"
-        program = programs[direction] = _pass(name, kernels[direction], calls)
+        repeats = _repeats(runs, kind, layer) if direction == BACKWARD else []
+        program = programs[direction] = _pass(name, kernels[direction], repeats, calls)
         program.run(Operation("waiting for launches", "launch", pause_s=one_pass.parts_s["launch"]))
     return programs
+
+
+def _repeats(runs: Runs, kind: str, layer: Layer) -> list[Operation]:
+    """Recomputation by kernel class, so that a replay of the timeline can price each on another GPU."""
+    if not np.any(layer.backward.kernels["recompute"].time_s):
+        return []
+    shares = repeated(runs, kind == "moe")
+    return [
+        Operation(f"{kind} recomputed {name}", "recompute", kernels=cost * getattr(shares, name))
+        for name, cost in layer.forward.kernels.items()
+        if getattr(shares, name)
+    ]
 
 
 def _calls(runs: Runs, exchange: Exchange, direction: int) -> list[Call]:
@@ -66,7 +80,9 @@ def _calls(runs: Runs, exchange: Exchange, direction: int) -> list[Call]:
     )
 
 
-def _pass(name: str, kernels: dict[str, KernelCost], calls: dict[str, list[Call]]) -> Program:
+def _pass(
+    name: str, kernels: dict[str, KernelCost], repeats: list[Operation], calls: dict[str, list[Call]]
+) -> Program:
     """TP calls alternate with equal slices of the GEMMs, and CP calls go with attention.
 
     With EP overlap, another microbatch's kernels hide the all-to-all; this pass's own stand in for them.
@@ -88,7 +104,7 @@ def _pass(name: str, kernels: dict[str, KernelCost], calls: dict[str, list[Call]
 
     program.run(Operation(f"{name} elementwise", "elementwise", kernels=kernels["elementwise"]))
     dispatches = [program.launch(operation) for call in calls["ep"] for operation in call.hidden]
-    beside(list(kernel("recompute")), [])
+    beside(repeats, [])
     gemm_slice = list(kernel("gemm", 1 / len(tp_calls)))
     beside(gemm_slice, tp_calls[:1])
     beside(list(kernel("attention")), calls["cp"])

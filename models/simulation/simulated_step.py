@@ -76,14 +76,15 @@ class SimulatedStep:
         """Where each simulated GPU's compute stream spent the step: a row for each, a column for each of PARTS."""
         return np.array([self._parts_s(rank) for rank in self.ranks])
 
-    @cached_property
-    def busiest_row(self) -> int:
-        """The GPU that waits least for others."""
-        return int(self.parts_s[:, [BUBBLE, WAITING]].sum(axis=1).argmin())
+    @property
+    def idle_s(self) -> Floats:
+        """How long each simulated GPU waited for others."""
+        return self.parts_s[:, BUBBLE] + self.parts_s[:, WAITING]
 
     @property
     def breakdown_s(self) -> dict[str, float]:
-        return dict(zip(PARTS, self.parts_s[self.busiest_row].tolist(), strict=True))
+        """On the GPU that waits least."""
+        return dict(zip(PARTS, self.parts_s[self.idle_s.argmin()].tolist(), strict=True))
 
     @cached_property
     def part_of_label(self) -> Ints:

@@ -18,6 +18,7 @@ from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training import rules
 from rackcast.models.training.layers import layer_costs
 from rackcast.models.training.runs import Runs
+from rackcast.models.training.secured import tuned
 
 # A task takes about 200 bytes while it is simulated.
 MAX_TASKS = 20_000_000
@@ -26,7 +27,7 @@ MAX_TASKS = 20_000_000
 def simulate_step(scenario: Scenario, clock_ratio: ArrayLike = 1.0, fold: bool = True) -> SimulatedStep:
     """`clock_ratio` is one for all GPUs or one for each global rank. Without `fold`, every GPU is simulated."""
     rules.check(scenario)
-    runs = Runs.of(scenario)
+    runs = tuned(Runs.of(scenario))
     cluster = Cluster.of(runs, clock_ratio, fold)
     conditions, ranks = cluster.conditions, cluster.ranks
     each_gpu = replace(

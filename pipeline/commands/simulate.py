@@ -1,0 +1,114 @@
+"""Simulate a training step on every GPU and link, or a serving workload request by request.
+
+For training, the faults keys add a slow GPU, a degraded link or skewed expert routing.
+"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.units import GB
+from rackcast.pipeline.output import print_rows, print_warnings, show_result
+from rackcast.pipeline.sweeps import Result, add_overrides, each_point
+
+TRAINING_COLUMNS = ("step_time_s", "analytical_step_time_s", "tokens_per_s", "fits", "energy_j")
+SERVING_COLUMNS = (
+    "requests",
+    "finished",
+    "rejected",
+    "output_tokens_per_s",
+    "ttft_p99_ms",
+    "tpot_p99_ms",
+    "slo_attainment",
+    "stranded_gib",
+)
+
+
+def simulate(
+    *overrides: str, timeline: Path | str | None = None, config_dir: Path | str | None = None
+) -> Result | list[Result]:
+    """A training step's time, with its stages, links and critical path; or a serving run's statistics."""
+    path = None if timeline is None else Path(timeline).expanduser()
+
+    def answer(scenario: Scenario) -> Result:
+        if scenario.workload.kind == "training":
+            return simulate_scenario(scenario, path)
+        from rackcast.pipeline.serving import simulate_serving
+
+        return simulate_serving(scenario, config_dir, path)
+
+    return each_point(answer, overrides, config_dir, single="--timeline" if path else None)
+
+
+def simulate_scenario(scenario: Scenario, timeline: Path | None = None) -> Result:
+    """One training step."""
+    # Numba takes half a second to import, which `--help` and serving need not pay.
+    from rackcast.pipeline.simulating import step_fields
+
+    return step_fields(scenario, timeline)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_overrides(parser)
+    parser.add_argument("--timeline", metavar="FILE", help="write a Chrome trace, for Perfetto; .gz packs it")
+
+
+def run(args: Namespace) -> Result | list[Result]:
+    return simulate(*args.overrides, timeline=args.timeline, config_dir=args.config_dir)
+
+
+def show(result: Result | list[Result], console: Console) -> None:
+    if isinstance(result, list):
+        show_result(result, console, (*TRAINING_COLUMNS, *SERVING_COLUMNS))
+    elif "slo_attainment" in result:
+        from rackcast.pipeline.serving import show_serving
+
+        show_serving(result, console)
+    else:
+        _show_step(result, console)
+
+
+def _show_step(result: Result, console: Console) -> None:
+    show_result({key: value for key, value in result.items() if not isinstance(value, dict | list)}, console)
+    path, step_s = result["critical_path"], result["step_time_s"]
+    parts = [
+        {"part": part, "seconds": seconds, "share": f"{seconds / step_s:.1%}", "critical path": on_path_s}
+        for part, seconds in result["breakdown_s"].items()
+        if (on_path_s := path["parts_s"].get(part, 0.0)) + seconds >= step_s / 10_000
+    ]
+    print_rows(console, parts, "Where the step goes, on the busiest GPU")
+    if len(result["stages"]) > 1:
+        print_rows(console, [_stage_row(stage) for stage in result["stages"]], "Seconds by pipeline stage")
+    if result["links"]:
+        print_rows(console, [_link_row(link) for link in result["links"]], "Link use")
+    if len(path["ranks"]) > 1:
+        print_rows(console, path["ranks"], "Ranks that hold most of the critical path")
+    print_warnings(console, result["warnings"])
+
+
+def _stage_row(stage: Result) -> dict[str, Any]:
+    groups = {
+        "kernels": ("gemm", "attention", "elementwise", "recompute", "optimizer", "contention"),
+        "tp, cp, ep": ("tp", "cp", "ep"),
+        "pp": ("pp",),
+        "dp": ("dp",),
+        "host": ("launch", "offload", "host"),
+        "idle": ("bubble", "waiting"),
+    }
+    sums_s = {
+        name: f"{sum(stage['breakdown_s'][part] for part in parts):.3f}" for name, parts in groups.items()
+    }
+    return {"stage": stage["stage"], "rank": stage["rank"], **sums_s}
+
+
+def _link_row(link: Result) -> dict[str, Any]:
+    return {
+        "link": link["link"],
+        "GB per GPU": link["mean_bytes"] / GB,
+        "mean busy": f"{link['mean_busy_share']:.1%}",
+        "most busy": f"{link['max_busy_share']:.1%}",
+        "at rank": link["busiest_rank"],
+    }
