@@ -32,3 +32,9 @@ def job_fields(result: ReplayResult) -> dict[str, Any]:
         "world_size": result.rebuilt.job.world_size,
         "collectives": len(result.rebuilt.meetings.rows),
     }
+
+
+def with_flat_breakdown(rank: dict[str, Any]) -> dict[str, Any]:
+    """A rank's row for a table, with a column for each part of its breakdown."""
+    parts = {f"{name}_s": seconds for name, seconds in rank["breakdown_s"].items()}
+    return {**{key: value for key, value in rank.items() if key != "breakdown_s"}, **parts}

@@ -151,6 +151,12 @@ def _kind(node: Node) -> Kind:
     return copy_kind(node.name) if node.name.startswith(("Memcpy", "Memset")) else kernel_kind(node.name)
 
 
+def rank_in_name(path: Path) -> int | None:
+    """Chakra's tools write NAME.RANK.et, and the content names no rank."""
+    found = re.search(r"(\d{1,6})\.et(\.gz)?$", path.name)
+    return int(found[1]) if found else None
+
+
 def as_recording(trace: ChakraTrace) -> Recording:
     """Lay the nodes out as early as their data dependencies allow, on a compute and a communication stream."""
     names: dict[str, int] = {}
@@ -180,13 +186,12 @@ def as_recording(trace: ChakraTrace) -> Recording:
         size = (UNKNOWN, False) if node.size_bytes is None else (node.size_bytes, True)
         name = names.setdefault(node.name, len(names))
         operations.append((start_ns, end_ns[key], *placed[key], name, kind, exchange, *size, group))
-    rank = re.search(r"(\d{1,6})\.et(\.gz)?$", trace.path.name)
     return Recording(
         operations=by_start(np.array(operations, OPERATION)),
         names=tuple(names),
         calls=by_start(np.array(calls, HOST_CALL)),
         waits=np.array(waits, STREAM_WAIT),
         groups=tuple(ProcessGroup(name, size=0) for name in groups),
-        rank=int(rank[1]) if rank else None,
+        rank=rank_in_name(trace.path),
         timed=False,
     )

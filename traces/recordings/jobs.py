@@ -29,13 +29,14 @@ def _traces_in(folder: Path) -> tuple[list[Path], list[str]]:
     best = next((kind for kind in READERS if kind in kinds.values()), None)
     if best is None:
         for path in (path for path, kind in kinds.items() if kind == "host_trace"):
-            detect(path).read(path)  # says which file to bring
+            recordings_in(path)  # says which file to bring
         raise InputError(f"{folder} holds no Kineto, Nsight or Chakra trace.")
     reasons |= {path: f"Passed over: {path} is not a {best} trace." for path in kinds if kinds[path] != best}
     return [path for path, kind in kinds.items() if kind == best], list(reasons.values())
 
 
-def _recordings(path: Path) -> list[Recording]:
+def recordings_in(path: Path) -> tuple[str, list[Recording]]:
+    """The file's kind, and a recording for each GPU in it."""
     found = detect(path)
     if found.kind == "host_trace":
         found.read(path)  # says which file to bring
@@ -43,12 +44,7 @@ def _recordings(path: Path) -> list[Recording]:
         raise InputError(
             f"{path} is not an execution trace ({found.kind}). Give a Kineto, Nsight or Chakra file."
         )
-    recordings = READERS[found.kind](path)
-    if not all(len(recording.operations) for recording in recordings):
-        raise InputError(
-            f"{path} holds no GPU work to replay. Record it with the profiler's CUDA activity on."
-        )
-    return recordings
+    return found.kind, READERS[found.kind](path)
 
 
 def join_ranks(paths: Sequence[Path], warnings: Sequence[str] = ()) -> RecordedJob:
@@ -57,7 +53,9 @@ def join_ranks(paths: Sequence[Path], warnings: Sequence[str] = ()) -> RecordedJ
     sources: dict[int, Path] = {}
     sizes: dict[int, Path] = {}
     for path in paths:
-        for recording in _recordings(path):
+        for recording in recordings_in(path)[1]:
+            if not len(recording.operations):
+                raise InputError(f"{path} holds no GPU work to replay. Record it with CUDA activity on.")
             rank = len(ranks) if recording.rank is None else recording.rank
             if rank in ranks:
                 raise InputError(

@@ -1,0 +1,1 @@
+"""Summaries and replays of execution traces."""
