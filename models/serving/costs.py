@@ -107,11 +107,6 @@ class IterationCosts:
         return sum(each_s) + len(chunks) * self.prefill_floor_s + self.by_emitted_s[1]
 
 
-def engine_fit(scenario: Scenario) -> EngineFit:
-    fit = scenario.calibration.serving
-    return fit.engines.get(scenario.software.name, fit.generic)
-
-
 def tabulate(scenario: Scenario, shard: Shard, token_budget: int, max_sequences: int) -> IterationCosts:
     if not scenario.hardware.supports(shard.precision):
         raise InputError(
@@ -140,7 +135,8 @@ def tabulate(scenario: Scenario, shard: Shard, token_budget: int, max_sequences:
         pair=_filled((many - few) / (prompts * lengths**2 / 2), lengths),
         prefill_floor=_rows(ATTENTION, operators.prefill_attention(device, shard, np.ones(1), 1)),
     )
-    return IterationCosts(work, engine_fit(scenario), float(device.hbm_bytes_per_s))
+    fit = scenario.calibration.serving.engine(scenario.software.name, scenario.software.family)
+    return IterationCosts(work, fit, float(device.hbm_bytes_per_s))
 
 
 def _layer_table(scenario: Scenario, device: Device, shard: Shard, token_budget: int) -> Table:

@@ -21,6 +21,7 @@ class Deployment:
     token_budget: int
     max_sequences: int
     mixes_batches: bool
+    reserves_output: bool
     layer_bytes: int  # the embedding and the head are spread over the layers
     block_bytes: int
     # Forecasts for one replica, from the tenant's mean rate and lengths.
@@ -64,6 +65,7 @@ def deploy(scenario: Scenario, services: list[Service], requests: Requests) -> l
                 token_budget=policy.token_budget,
                 max_sequences=max_sequences,
                 mixes_batches=scenario.software.mixes_batches,
+                reserves_output=policy.reserves_output,
                 layer_bytes=-(-shard.weight_bytes // shard.model.layers),
                 block_bytes=policy.block_tokens * shard.kv_token_bytes,
                 compute_load=load,

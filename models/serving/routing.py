@@ -77,7 +77,10 @@ class Router:
             replica = able[next(self._turns[tenant]) % len(able)]
         else:
             replica = min(able, key=lambda replica: replica.load)
-        replica.waiting.append(Request(index, self._input_tokens[index], self._output_tokens[index]))
+        request = Request(
+            index, self._input_tokens[index], self._output_tokens[index], replica.blocks_for(tokens)
+        )
+        replica.waiting.append(request)
         replica.longest_tokens, replica.last_request = max(replica.longest_tokens, tokens), index
         replica.load += 1
         context.rounds.wake(replica.gpus)

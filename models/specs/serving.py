@@ -123,6 +123,8 @@ class ServingPolicy(Spec):
     """Technique 3: move layers and replicas as demand changes."""
     preemption: Literal["recompute", "swap"] = "recompute"
     """Whether a preempted request's KV is dropped, or parked on a peer or the host."""
+    reserves_output: bool = False
+    """Admit a request only if the KV of its whole answer will fit, as TensorRT-LLM does by default."""
     stream_kv_gib: NonNegative = 0.0
     """KV of running requests that each GPU of a replica may keep on a peer and read every iteration."""
     router: Literal["least_loaded", "round_robin"] = "least_loaded"
@@ -142,21 +144,21 @@ class ServingPolicy(Spec):
 class EngineFit(Spec):
     """What an engine adds to the prices of its kernels and collectives."""
 
-    iteration_s: NonNegative = 0.5e-3
+    iteration_s: float = Field(5e-4, ge=2e-5, le=2e-2)
     """Host time in each iteration that the GPU waits for."""
-    sequence_s: NonNegative = 10e-6
+    sequence_s: float = Field(1e-5, ge=5e-7, le=3e-4)
     """Sampling and bookkeeping for each sequence in an iteration."""
-    request_s: NonNegative = 10e-3
+    request_s: float = Field(1e-2, ge=5e-4, le=0.3)
     """Front-end time before a request's first token reaches the client."""
-    prompt_token_s: NonNegative = 2e-6
+    prompt_token_s: float = Field(2e-6, ge=1e-7, le=5e-5)
     """Front-end time for each prompt token."""
-    dense_scale: Positive = 1.0
+    dense_scale: float = Field(1.0, ge=0.6, le=1.7)
     """Measured over priced time of dense GEMMs and elementwise kernels."""
-    expert_scale: Positive = 1.0
+    expert_scale: float = Field(1.0, ge=0.4, le=2.5)
     """The same for routed experts."""
-    attention_scale: Positive = 1.0
+    attention_scale: float = Field(1.0, ge=0.5, le=2.0)
     """The same for attention."""
-    collective_scale: Positive = 1.0
+    collective_scale: float = Field(1.0, ge=0.3, le=3.0)
     """The same for collectives."""
 
 
@@ -165,7 +167,9 @@ class ServingFit(Spec):
 
     format_version: Literal[1] = 1
     """Version of the stored file."""
-    generic: EngineFit = EngineFit()
-    """For an engine with no measurements."""
     engines: dict[str, EngineFit] = Field(default_factory=dict)
-    """By the name of the `software` choice."""
+    """By the name of a `software` choice or of its family, and `generic` for all others."""
+
+    def engine(self, name: str, family: str) -> EngineFit:
+        known = (self.engines[key] for key in (name, family, "generic") if key in self.engines)
+        return next(known, None) or EngineFit()

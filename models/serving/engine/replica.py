@@ -19,6 +19,7 @@ class Request:
     index: int
     prompt_tokens: int  # after a recompute preemption, the tokens generated so far as well
     remaining: int  # tokens still to emit; only the clock's jumps read it, never a policy
+    final_blocks: int  # at its last token
     computed: int = 0  # tokens whose KV exists
     joined_step: int = 0
     preempted_s: float | None = None  # set once it has been interrupted in mid-answer
@@ -43,6 +44,7 @@ class Replica:
     waiting: deque[Request] = field(default_factory=deque)
     running: dict[Request, None] = field(default_factory=dict)  # oldest first
     prefilling: Request | None = None  # the one whose prompt is partly computed
+    promised_blocks: int = 0  # what the requests admitted will hold at their ends
     returning: int = 0  # requests whose parked KV is being copied back
     blocked: bool = False  # the head of the queue lacks only memory
     awaits_memory: bool = False  # and that memory is on its way

@@ -81,9 +81,12 @@ class Scheduler:
             request = waiting[0]
             if request.computed and self._relief.in_transit(request):
                 break
-            if not self._allocate(replica, replica.admission_blocks(request)):
+            if _overpromises(replica, request) or not self._allocate(
+                replica, replica.admission_blocks(request)
+            ):
                 replica.blocked = True
                 break
+            replica.promised_blocks += request.final_blocks
             if waiting.popleft().computed:
                 self._relief.fetch(replica, request)
             else:
@@ -103,6 +106,7 @@ class Scheduler:
     def preempt_youngest(self, replica: Replica, may_park: bool = True) -> None:
         request, _ = replica.running.popitem()
         replica.waiting.appendleft(request)
+        replica.promised_blocks -= request.final_blocks
         self._wake(replica.gpus)
         self._log.counts["preemptions"] += 1
         if request is replica.prefilling:
@@ -133,6 +137,7 @@ class Scheduler:
             replica.chunks = []
         for request in finished:
             del replica.running[request]
+            replica.promised_blocks -= request.final_blocks
             replica.kv.resize(-replica.blocks_for(request.computed))
             self._log.finish_s[request.index] = end_s
         return finished
@@ -151,3 +156,9 @@ class Scheduler:
         if request.remaining:
             replica.batch.add(request)
         return not request.remaining
+
+
+def _overpromises(replica: Replica, request: Request) -> bool:
+    if not replica.deployment.reserves_output:
+        return False
+    return replica.promised_blocks + request.final_blocks > replica.blocks_for(replica.most_tokens)

@@ -1,0 +1,127 @@
+"""The serving halves of `simulate` and `search`: read the tenants' models and the trace, run, report."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from rackcast.models.economics.ownership import gpu_hour_usd
+from rackcast.models.errors import InputError
+from rackcast.models.serving.run import Run, Traffic, simulate, traffic_of
+from rackcast.models.serving.sizing import Sizer
+from rackcast.models.serving.summary import summarise
+from rackcast.models.serving.tenants import Service, workload_of
+from rackcast.models.serving.timeline import trace_events
+from rackcast.models.specs.model import Model
+from rackcast.models.specs.plan import Plan
+from rackcast.models.specs.scenario import Scenario
+from rackcast.pipeline.config.scenarios import load_scenario
+from rackcast.pipeline.output import show_result
+from rackcast.traces.files import write_text
+
+SECONDS_PER_HOUR = 3600
+TENANT_COLUMNS = (
+    *("name", "model", "tp", "replicas", "requests", "rejected", "slo_attainment"),
+    *("ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p99_ms"),
+)
+
+
+def load_traffic(scenario: Scenario, config_dir: Path | str | None = None) -> tuple[Traffic, list[str]]:
+    """The workload's tenants and requests, and any warnings about its trace."""
+    workload = workload_of(scenario)
+    models = {one.model: _model(one.name, one.model, config_dir) for one in workload.tenants if one.model}
+    if not workload.trace:
+        return traffic_of(scenario, models), []
+    from rackcast.traces.request_traces import as_requests, read_request_table  # pandas is slow to import
+
+    frame, warnings = read_request_table(Path(workload.trace).expanduser())
+    recorded = as_requests(frame)
+    if len(recorded.tenants) > 1 and not workload.tenants:
+        warnings.append(
+            f"The trace's {len(recorded.tenants)} tenants all go to {scenario.model.name}. "
+            "Use workload=multi_tenant to give each a model of its own."
+        )
+    if workload.input_tokens or workload.output_tokens:
+        raise InputError("workload.trace gives the lengths. Drop workload.input_tokens and output_tokens.")
+    return traffic_of(scenario, models, recorded), warnings
+
+
+def _model(tenant: str, name: str, config_dir: Path | str | None) -> Model:
+    try:
+        return load_scenario({"model": name}, config_dir=config_dir).model
+    except InputError as error:
+        raise InputError(f"Tenant {tenant}: {error}") from None
+
+
+def simulate_serving(
+    scenario: Scenario, config_dir: Path | str | None = None, timeline: Path | str | None = None
+) -> dict[str, Any]:
+    traffic, warnings = load_traffic(scenario, config_dir)
+    started_s = time.process_time()
+    run = simulate(scenario, traffic)
+    result = summarise(run)
+    cpu_s = time.process_time() - started_s
+    if timeline:
+        write_text(Path(timeline).expanduser(), json.dumps({"traceEvents": trace_events(run)}))
+    return (
+        result | _prices(run, result) | {"simulation_cpu_s": cpu_s, "warnings": warnings + result["warnings"]}
+    )
+
+
+def search_serving(scenario: Scenario, config_dir: Path | str | None = None) -> dict[str, Any]:
+    traffic, warnings = load_traffic(scenario.changed(plan=Plan(pp=scenario.plan.pp)), config_dir)
+    started_s = time.process_time()
+    sizer = Sizer(scenario, traffic)
+    run = sizer.size()
+    tried = [
+        {"gpus": one.gpus, **_fleet(one.services), "slo_attainment": one.attainment, "met": one.met}
+        for one in sizer.trials
+    ]
+    searched = {"search_cpu_s": time.process_time() - started_s, "tried": tried}
+    if run is None:
+        nothing = dict.fromkeys(("gpus", "replicas", "plan", "slo_attainment", "cost_usd_per_hour"))
+        advice = (
+            "No fleet meets the targets: a model doesn't fit, or too many requests are too long or too slow even "
+            "alone. Raise workload.slo_ttft_ms or slo_tpot_ms, lower workload.slo_attainment, or allow a larger tp."
+        )
+        return {"feasible": False, **nothing, **searched, "warnings": [*warnings, advice]}
+    result = summarise(run)
+    kept = ("slo_attainment", "ttft_p99_ms", "tpot_p99_ms", "output_tokens_per_s", "evidence", "tenants")
+    return {
+        "feasible": True,
+        "gpus": run.cluster.gpus,
+        **_fleet([deployment.service for deployment in run.deployments]),
+        **_prices(run, result),
+        **{key: result[key] for key in kept},
+        **searched,
+        "warnings": warnings + result["warnings"],
+    }
+
+
+def _fleet(services: list[Service]) -> dict[str, Any]:
+    """With several tenants, `plan` holds the largest of each degree, and `tenants` has each one's own."""
+    return {
+        "replicas": sum(service.replicas for service in services),
+        "plan": {
+            "tp": max(service.shard.tp for service in services),
+            "ep": max(service.shard.ep for service in services),
+            "replicas": max(service.replicas for service in services),
+        },
+    }
+
+
+def _prices(run: Run, result: dict[str, Any]) -> dict[str, float | None]:
+    usd_per_hour = run.cluster.gpus * float(gpu_hour_usd(run.scenario, result.get("mean_power_w")))
+    tokens_per_hour = result["output_tokens_per_s"] * SECONDS_PER_HOUR
+    return {
+        "cost_usd_per_hour": usd_per_hour,
+        "cost_usd_per_million_tokens": 1e6 * usd_per_hour / tokens_per_hour if tokens_per_hour else None,
+    }
+
+
+def show_serving(result: dict[str, Any], console: Console) -> None:
+    tenants = [{key: tenant[key] for key in TENANT_COLUMNS} for tenant in result.get("tenants", ())]
+    shown = {key: value for key, value in result.items() if key != "tenants" and "_mean_" not in key}
+    show_result(shown | ({"tenants": tenants} if tenants else {}), console)
