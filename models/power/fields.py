@@ -6,17 +6,16 @@ from rackcast.models.power.timeline import Tracks
 from rackcast.models.specs.scenario import Scenario
 
 
-def track_fields(tracks: Tracks, gpus: int | None = None, tokens: float | None = None) -> dict[str, float]:
-    """`gpus` is the whole cluster, where the rows stand for more GPUs than themselves."""
-    mean_power_w = float(tracks.power_w.mean())
-    energy_j = mean_power_w * tracks.span_s * (gpus or len(tracks.gpus))
+def track_fields(tracks: Tracks, tokens: float | None = None) -> dict[str, float]:
+    mean_power_w = float(tracks.mean_over_gpus(tracks.power_w).mean())
+    energy_j = mean_power_w * tracks.span_s * len(tracks.gpus)
     return {
         "energy_j": energy_j,
         **({"tokens_per_joule": tokens / energy_j} if tokens else {}),
         "mean_power_w": mean_power_w,
         "peak_power_w": float(tracks.power_w.max()),
         "peak_temperature_c": float(tracks.temperature_c.max()),
-        "mean_clock_mhz": float(tracks.clock_mhz.mean()),
+        "mean_clock_mhz": float(tracks.mean_over_gpus(tracks.clock_mhz).mean()),
     }
 
 

@@ -5,12 +5,15 @@ from functools import cached_property
 
 from rackcast.models.columns import Array
 from rackcast.models.power.steady import Machines, SteadyState
+from rackcast.models.training.pipeline import Pipeline
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.secured import secured_step
 from rackcast.models.training.step import Step
 
 # The parts of a step in which a GPU has nothing to run for a long stretch.
 WAITS = ("bubble", "dp", "offload", "host")
+# More work in a step raises its time and energy, but moves its clock a little either way. Floors allow for that.
+FLOOR_SHARE = 0.97
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,15 @@ class PoweredStep:
         """Of all GPUs, in one step."""
         return self.mean_power_w * self.time_s * self.runs.gpus
 
+    @property
+    def least_time_s(self) -> Array:
+        """A floor under any step that holds this one and more."""
+        return self.unthrottled.time_s + FLOOR_SHARE * self.throttling_s
+
+    @property
+    def least_energy_j(self) -> Array:
+        return FLOOR_SHARE * self.energy_j
+
     def power_fields(self) -> dict[str, Array]:
         return {
             "energy_j": self.energy_j,
@@ -53,8 +65,25 @@ class PoweredStep:
         }
 
 
-def powered_step(runs: Runs) -> PoweredStep:
-    step = secured_step(runs)
+def governed(runs: Runs, step: Step) -> PoweredStep:
     machines = Machines.of(runs.scenarios, runs.workload.gemm_element_bytes)
-    wait_s = sum(step.breakdown_s[name] for name in WAITS)
+    wait_s = sum(step.breakdown_s.get(name, 0.0) for name in WAITS)
     return PoweredStep(runs, step, SteadyState(machines, step.kernels, step.transfer_s, step.time_s, wait_s))
+
+
+def powered_step(runs: Runs) -> PoweredStep:
+    return governed(runs, secured_step(runs))
+
+
+def governed_pipeline(runs: Runs, flow: Pipeline, with_sends_and_bubble: bool) -> PoweredStep:
+    """A step that holds nothing but its pipeline, for the floors that a search prunes with."""
+    stage, microbatches = flow.slowest, runs.microbatches
+    bubble_s, sends_s = flow.bubble_s * with_sends_and_bubble, flow.sends_s * with_sends_and_bubble
+    step = Step(
+        time_s=microbatches * stage.time_s + sends_s + bubble_s,
+        breakdown_s={"bubble": bubble_s},
+        kernels=flow.mean.kernels * microbatches,
+        transfer_s=flow.mean.transfer_s * microbatches,
+        clock_sensitive_s=stage.kernels.compute_s * (microbatches + bubble_s / stage.time_s),
+    )
+    return governed(runs, step)
