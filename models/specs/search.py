@@ -12,7 +12,7 @@ Objective = Literal["time", "energy", "cost"]
 class Search(Spec):
     objective: Objective = "time"
     """What the best plan has least of: step time, energy per step, or cost per token."""
-    top: Annotated[Count, Field(le=1000)] = 10
+    top: Annotated[Count, Field(le=10_000)] = 10
     """How many of the best plans to report."""
     front_slowdown: Annotated[Positive, Field(ge=1)] = 1.25
     """The time-memory front covers plans up to this many times the shortest step time."""

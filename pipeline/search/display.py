@@ -60,6 +60,7 @@ def _row(entry: Result, objective: str) -> Result:
         "step s": entry["step_time_s"],
         **({"simulated s": entry["simulated_step_time_s"]} if "simulated_step_time_s" in entry else {}),
         **dict([figure[objective]] if objective in figure else []),
+        **({"SMs to cipher": f"{entry['sm_share']:.0%}"} if entry["sm_share"] else {}),
         "MFU": f"{entry['mfu']:.1%}",
         "GiB": entry["peak_memory_gib"],
         "most time lost": f"{limit} {entry['breakdown_s'][limit] / entry['step_time_s']:.0%}",

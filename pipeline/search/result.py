@@ -73,8 +73,8 @@ def _nothing_fits(found: Found) -> Result:
     (closest,), gpu = candidates(runs), scenario.hardware
     reason = (
         f"No plan fits {scenario.model.name} on {scenario.topology.gpus:,} {gpu.name} GPUs. "
-        f"The closest needs {closest.peak_memory_gib:,.1f} GiB of HBM where {usable_bytes(runs) / GIB:,.1f} are free, "
-        f"with {closest.memory_limit} as its largest item"
+        f"The closest needs {closest.peak_memory_gib:,.1f} GiB of the {usable_bytes(runs) / GIB:,.1f} free "
+        f"in HBM (largest item: {closest.memory_limit})"
     )
     if closest.second_tier_gib:
         reason += (

@@ -60,7 +60,7 @@ def search(scenario: Scenario, previous: Found | None = None, progress: Progress
     runs = Runs.of(scenario, plans=space.layouts)
     ranking = Ranking(space, runs)
     if len(winners):
-        ranking.consider(winners)
+        ranking.settle(winners)
     walk(space, ranking, progress)
     best, front = ranking.leaders.best.plans, ranking.leaders.front.plans
     reported = (candidates(runs.with_plans(plans)) for plans in (best, front))

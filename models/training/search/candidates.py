@@ -9,8 +9,10 @@ import numpy as np
 from rackcast.models.columns import Array
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training.memory import peak_memory, stage_memory
+from rackcast.models.training.powered import powered_step
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.search import pricing
+from rackcast.models.training.secured import tuned
 from rackcast.models.training.stages import critical_stages
 from rackcast.models.training.step import model_flops_utilisation
 from rackcast.models.units import GIB
@@ -30,6 +32,7 @@ class Candidate:
     peak_memory_gib: float
     second_tier_gib: float
     energy_j: float
+    sm_share: float  # of the SMs, given to co-encryption
     goodput: float
     time_to_train_s: float
     cost_usd_per_billion_tokens: float
@@ -71,8 +74,10 @@ def _fullest_stage_gib(runs: Runs) -> dict[str, Array]:
 def candidates(runs: Runs) -> list[Candidate]:
     if not len(runs.plan):
         return []
-    scenario, powered, memory = runs.scenarios[0], pricing.powered_step(runs), peak_memory(runs)
-    time_s = powered.step.time_s
+    runs = tuned(runs)
+    protection = runs.links.protection
+    scenario, powered, memory = runs.scenarios[0], powered_step(runs), peak_memory(runs)
+    time_s = powered.time_s
     cost = pricing.run_cost(runs, time_s, powered.energy_j)
     figures = {
         "step_time_s": time_s,
@@ -81,6 +86,7 @@ def candidates(runs: Runs) -> list[Candidate]:
         "peak_memory_gib": memory.reserved_bytes / GIB,
         "second_tier_gib": memory.second_tier_bytes / GIB,
         "energy_j": powered.energy_j,
+        "sm_share": protection.ciphers.sm_share if protection else 0.0,
         "goodput": cost.goodput,
         "time_to_train_s": cost.time_to_train_s,
         "cost_usd_per_billion_tokens": cost.cost_usd_per_billion_tokens,
@@ -91,7 +97,7 @@ def candidates(runs: Runs) -> list[Candidate]:
             scenario,
             runs.plan.row(row) | {"dp": int(runs.dp[row])} | ({"layers_per_stage": split} if split else {}),
             **_row(figures, row),
-            breakdown_s=_row(powered.step.breakdown_s, row),
+            breakdown_s=_row(powered.breakdown_s, row),
             memory_gib=_row(memory_gib, row),
         )
         for row in range(len(runs.plan))

@@ -42,14 +42,14 @@ def _best(candidates: Priced, count: int) -> Priced:
     """Plans with the same degrees, score and memory differ in nothing that acts, and are listed once."""
     ranked = candidates.sorted_by(candidates.score)
     traits = [ranked.score, ranked.memory_bytes, *(getattr(ranked.plans, key) for key in DEGREE_KEYS)]
-    firsts = np.unique(np.column_stack(traits), axis=0, return_index=True)[1]
+    firsts = np.unique(np.column_stack(traits).astype(np.float32), axis=0, return_index=True)[1]
     return take(ranked, np.sort(firsts)[:count])
 
 
 def _front(candidates: Priced, slowdown: float) -> Priced:
     """Fastest first; each plan needs less memory than every faster one."""
     ranked = candidates.sorted_by(candidates.time_s)
-    least_before = np.minimum.accumulate(np.append(np.inf, ranked.memory_bytes[:-1]))
+    least_before = np.minimum.accumulate(np.append(np.inf, ranked.memory_bytes[:-1])) * (1 - ROUNDING)
     return take(ranked, (ranked.memory_bytes < least_before) & (ranked.time_s <= slowdown * ranked.time_s[0]))
 
 
@@ -69,7 +69,7 @@ class Leaders:
             return np.ones(len(time_s), bool)
         time_s = time_s / (1 + ROUNDING)
         faster = np.searchsorted(self.front.time_s, time_s)
-        least_before = np.append(np.inf, self.front.memory_bytes)[faster]
+        least_before = np.append(np.inf, self.front.memory_bytes)[faster] * (1 - ROUNDING)
         return (memory_bytes < least_before) & (time_s <= self._front_slowdown * self.front.time_s[0])
 
     def may_matter(self, bounds: Bounds) -> Array:

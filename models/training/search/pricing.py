@@ -1,26 +1,16 @@
-"""What the search asks of the model: the full price of plans, and floors under the price of a family."""
+"""The objective's value for a plan, and floors under it for a whole family of plans."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from rackcast.models.columns import Array
 from rackcast.models.economics.training_cost import TrainingCost, checkpoint_bytes, training_cost
 from rackcast.models.training.pipeline import pipeline
+from rackcast.models.training.powered import governed, governed_pipeline
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.search.space import Level
-from rackcast.models.training.secured import secured_step
-from rackcast.models.training.step import Step, step_time
+from rackcast.models.training.secured import floor_runs
+from rackcast.models.training.step import step_time
 from rackcast.models.transfers import host_copy_time_s
-
-
-@dataclass(frozen=True)
-class Powered:
-    step: Step
-    energy_j: Array
-
-
-def powered_step(runs: Runs) -> Powered:
-    step = secured_step(runs)
-    return Powered(step, step.time_s * runs.gpus * runs.device.gpu.limit_w)
 
 
 def run_cost(runs: Runs, time_s: Array, energy_j: Array) -> TrainingCost:
@@ -29,19 +19,23 @@ def run_cost(runs: Runs, time_s: Array, energy_j: Array) -> TrainingCost:
     return training_cost(scenario, time_s, energy_j, copy_s)
 
 
-def score(runs: Runs, time_s: Array, energy_j: Array) -> Array:
-    """What the objective wants least of. It never falls as time or energy rises, so floors carry over."""
+def score(runs: Runs, time_s: Array, energy_j: Callable[[], Array]) -> Array:
+    """What the objective wants least of. It never falls as time or energy rises, so floors carry over.
+
+    Energy is dear to work out, so it is asked for only where the objective reads it.
+    """
     objective = runs.scenarios[0].search.objective
     if objective == "cost":
-        return run_cost(runs, time_s, energy_j).cost_usd_per_billion_tokens
-    return time_s if objective == "time" else energy_j
+        return run_cost(runs, time_s, energy_j()).cost_usd_per_billion_tokens
+    return time_s if objective == "time" else energy_j()
 
 
-def least_time_and_energy(level: Level, runs: Runs) -> tuple[Array, Array]:
-    """What no plan below each node can beat."""
+def least_score_and_time(level: Level, runs: Runs) -> tuple[Array, Array]:
+    """What no plan at or below each node can beat."""
+    floor = floor_runs(runs)
     if level >= Level.REPLICATION:
-        time_s = step_time(runs).time_s
+        step = governed(floor, step_time(floor))
     else:
-        flow = pipeline(runs)
-        time_s = flow.time_s if level == Level.PIPELINE else runs.microbatches * flow.slowest.time_s
-    return time_s, time_s * runs.gpus * runs.device.gpu.limit_w
+        step = governed_pipeline(floor, pipeline(floor), with_sends_and_bubble=level == Level.PIPELINE)
+    time_s = step.least_time_s
+    return score(runs, time_s, lambda: step.least_energy_j), time_s
