@@ -12,8 +12,9 @@ params:
     - hardware=h200_sxm
     - hardware=b200
   simulated_step:
-    - model=llama3_8b
-    - topology.gpus=16
-    - workload.global_batch=16
+    - model=llama3_70b
+    - topology.gpus=64
+    - workload.global_batch=32
     - plan.tp=4
-    - plan.pp=2
+    - plan.pp=4
+    - plan.micro_batch=2

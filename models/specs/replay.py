@@ -30,6 +30,8 @@ class Replay(Spec):
     """A recorded rank whose kernels are slowed."""
     straggler_slowdown: Factor = 1.25
     """How many times as long the straggler's kernels take. The default is assumed."""
+    tokens: Positive | None = None
+    """The tokens that the recorded ranks processed in the trace, for `tokens_per_joule`."""
     data_parallel_groups: Words = ()
     """Names or descriptions of the process groups that grow with `topology.gpus`. Empty: guess them."""
     communication_kernels: Words = ()

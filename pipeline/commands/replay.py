@@ -9,6 +9,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from rackcast.models.errors import InputError
+from rackcast.models.power.fields import power_warnings, track_fields
 from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.config.catalogue import open_catalogue
 from rackcast.pipeline.config.overrides import parse_overrides
@@ -17,6 +19,7 @@ from rackcast.pipeline.replaying.fields import job_fields, rank_rows, with_flat_
 from rackcast.pipeline.replaying.replayer import Replayer
 from rackcast.pipeline.sweeps import Result, add_overrides, each_point
 from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.timeline import write_replay_timeline
 
 SWEEP_COLUMNS = ("recorded_s", "replayed_s", "limited_by", "limiting_rank", "energy_j")
 
@@ -28,20 +31,31 @@ def replay(
     config_dir: Path | str | None = None,
 ) -> Result | list[Result]:
     """The recorded and replayed spans, where the time went, and what limits the job."""
-    given = parse_overrides(overrides)
-    replayer = Replayer.of(read_job(Path(path).expanduser()), given, open_catalogue(config_dir))
+    path, given = Path(path).expanduser(), parse_overrides(overrides)
+    if timeline and (written := Path(timeline).expanduser().resolve()).is_relative_to(path.resolve()):
+        raise InputError(f"--timeline {written} would overwrite or join the trace. Write it somewhere else.")
+    replayer = Replayer.of(read_job(path), given, open_catalogue(config_dir))
     cluster = replayer.cluster
     defaults = cluster.defaults_under(given)
 
     def answer(scenario: Scenario) -> Result:
-        result, assumed = replayer.replay(scenario)
+        result, tracks, warnings = replayer.with_power(scenario)
+        power: Result = {**track_fields(tracks, scenario.replay.tokens)}
+        if cluster.gpu_is_known:
+            warnings += power_warnings(scenario, tracks.thermally_throttled)
+        else:
+            power = dict.fromkeys(power)
+        if timeline:
+            counters = tracks.counters(result.timelines) if cluster.gpu_is_known else {}
+            write_replay_timeline(Path(timeline).expanduser(), result, scenario, counters)
         return {
             **job_fields(result),
             "recorded_hardware": cluster.scenario.hardware.name if cluster.gpu_is_known else None,
+            **power,
             "breakdown_s": result.breakdown_s,
             "critical_path_s": result.diagnosis.critical_path_s,
             "ranks": rank_rows(result),
-            "warnings": assumed,
+            "warnings": warnings,
         }
 
     return each_point(answer, [defaults, *overrides], config_dir, single="--timeline" if timeline else None)

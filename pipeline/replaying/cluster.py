@@ -26,6 +26,7 @@ DESCRIBING_KEYS = (
     *_DESCRIBED_BY,
     "replay.communication_kernels",
     "replay.data_parallel_groups",
+    "replay.tokens",
     "calibration",
 )
 _INSTEAD = {
@@ -62,6 +63,7 @@ class RecordedCluster:
         settings |= (
             {"hardware": hardware} if (hardware := _hardware_of(job.first)) and not simulated_on else {}
         )
+        settings.pop("hardware.power_limit_w", None)  # the recorded durations already bear it
         described = {key: given[own] for own, key in _DESCRIBED_BY.items() if given.get(own) is not None}
         settings = _under(settings, described) | described
         calibration = {key: value for key, value in given.items() if _group(key) == "calibration"}

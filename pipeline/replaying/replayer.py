@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rackcast.models.errors import InputError
+from rackcast.models.power.timeline import Tracks
+from rackcast.models.simulation.replay.powered import settled_replay
 from rackcast.models.simulation.replay.rebuild import RebuiltJob, rebuild
 from rackcast.models.simulation.replay.recording import RecordedJob
 from rackcast.models.simulation.replay.run import ReplayResult, replay
@@ -41,7 +43,11 @@ class Replayer:
         settings = {**self.cluster.defaults_under(changes), **self.describing, **changes}
         return build_scenario(settings, self.catalogue)
 
+    def with_power(self, scenario: Scenario) -> tuple[ReplayResult, Tracks, list[str]]:
+        """The result at the clocks that power and cooling allow, its power tracks, and what it assumes."""
+        result, tracks = settled_replay(replay(self.rebuilt, scenario, self.cluster.scenario), scenario)
+        return result, tracks, assumptions(self.rebuilt, self.cluster, scenario)
+
     def replay(self, scenario: Scenario) -> tuple[ReplayResult, list[str]]:
-        """The result, and what it assumes."""
-        result = replay(self.rebuilt, scenario, self.cluster.scenario)
-        return result, assumptions(self.rebuilt, self.cluster, scenario)
+        result, _, assumed = self.with_power(scenario)
+        return result, assumed

@@ -2,10 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -21,8 +20,6 @@ _CUTS_TRIED = 16
 _LIST_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*(?=\{)")
 _NULL = Raw(b"null")
-
-Decoded = TypeVar("Decoded")
 
 
 class Event(msgspec.Struct, gc=False):
@@ -53,12 +50,9 @@ def _utf8_blocks(path: Path) -> Iterator[bytes]:
             yield chunk[start : start + _BATCH_BYTES]
 
 
-def _leniently(decode: Callable[[bytes], Decoded], data: bytes) -> Decoded:
+def _valid_utf8(data: bytes) -> bytes:
     """Kineto copies names byte for byte, so some are not UTF-8."""
-    try:
-        return decode(data)
-    except UnicodeDecodeError:
-        return decode(data.decode(errors="replace").encode())
+    return data if data.isascii() else data.decode(errors="replace").encode()
 
 
 def _whole_events(pending: bytes) -> tuple[list[Event], bytes]:
@@ -67,7 +61,7 @@ def _whole_events(pending: bytes) -> tuple[list[Event], bytes]:
         cuts = list(_BETWEEN_OBJECTS.finditer(pending, max(0, len(pending) - window_bytes)))
         for cut in cuts[:: max(1, len(cuts) // _CUTS_TRIED)][::-1]:
             try:
-                events = _leniently(_EVENTS.decode, b"[%b]" % memoryview(pending)[: cut.start() + 1])
+                events = _EVENTS.decode(_valid_utf8(b"[%b]" % memoryview(pending)[: cut.start() + 1]))
             except msgspec.ValidationError:
                 raise
             except msgspec.DecodeError:
@@ -91,8 +85,8 @@ def _batches(path: Path, header: dict[str, Raw]) -> Iterator[list[Event]]:
         pending += block
     if before.strip() == b"[":
         before, pending = b'{"traceEvents":[', pending + b"}"
-    header.update(_leniently(_FIELDS.decode, before + pending))
-    yield _leniently(_EVENTS.decode, bytes(header.pop("traceEvents", _NULL)))
+    header.update(_FIELDS.decode(_valid_utf8(before + pending)))
+    yield _EVENTS.decode(header.pop("traceEvents", _NULL))
 
 
 def event_batches(path: Path, header: dict[str, Raw]) -> Iterator[list[Event]]:

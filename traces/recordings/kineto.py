@@ -24,6 +24,7 @@ from rackcast.models.simulation.replay.recording import (
 from rackcast.traces.recordings.annotations import ANNOTATION, annotated, by_start
 from rackcast.traces.recordings.json_events import Event, event_batches
 from rackcast.traces.recordings.kineto_fields import (
+    SIMULATED_FORMAT_VERSION,
     AnnotationArguments,
     Arguments,
     CallArguments,
@@ -33,8 +34,6 @@ from rackcast.traces.recordings.kineto_fields import (
     nanoseconds,
 )
 from rackcast.traces.recordings.names import call_named, copy_kind, exchange_named, kernel_kind
-
-SIMULATED_FORMAT_VERSION = 1
 
 _ARGUMENTS = msgspec.json.Decoder(Arguments)
 _CALL = msgspec.json.Decoder(CallArguments)
@@ -174,7 +173,7 @@ def _with_own_rank(group: ProcessGroup, rank: int) -> ProcessGroup:
 def _header(path: Path, fields: dict[str, msgspec.Raw]) -> Header:
     try:
         header = msgspec.json.decode(msgspec.json.encode(fields), type=Header)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except msgspec.DecodeError as error:
         raise InputError(f"{path} has a header that can't be read: {error}.") from None
     if header.rackcast and header.rackcast.format_version != SIMULATED_FORMAT_VERSION:
         raise InputError(

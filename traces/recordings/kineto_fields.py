@@ -9,8 +9,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct, field
 
 from rackcast.models.simulation.replay.recording import UNKNOWN, ProcessGroup
+from rackcast.models.specs.scenario import Scenario
 from rackcast.traces.recordings.names import element_bytes
 
+SIMULATED_FORMAT_VERSION = 1
 MAX_RANKS = 2**20
 MAX_TIME_NS = 4 * 10**18  # the year 2096; two such times still add up inside 64 bits
 
@@ -34,6 +36,14 @@ class Simulated(Struct):
 
     format_version: int
     cluster: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def simulated_header(scenario: Scenario, world_size: int) -> dict[str, Any]:
+    cluster = {group: getattr(scenario, group).model_dump() for group in ("hardware", "topology", "security")}
+    return {
+        "rackcast": Simulated(SIMULATED_FORMAT_VERSION, cluster),
+        "distributedInfo": {"world_size": world_size},
+    }
 
 
 class Header(Struct, rename="camel"):

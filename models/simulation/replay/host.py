@@ -9,7 +9,7 @@ from rackcast.models.simulation.replay.streams import Streams, Waits, joined
 
 # In A100 and H100 traces, launches block once 1,021 to 1,041 operations are queued.
 FULL_QUEUE = 1_000
-# Assumed: a launch that takes this many times the median was blocked, if it had a reason to be.
+# Assumed: a launch that takes this many times as long as a quick one was blocked, if it had a reason to be.
 BLOCKED_RATIO = 3
 
 
@@ -33,11 +33,15 @@ def _launch_calls(operations: Records, calls: Records) -> tuple[Records, Waits]:
     return calls[first], Waits(np.searchsorted(correlations, operations["correlation"][launched]), launched)
 
 
+def _unblocked_ns(calls: Records) -> int:
+    """A quick launch, not the median one: under a full queue most of them block."""
+    return int(np.quantile(calls["end_ns"] - calls["start_ns"], 0.1)) if len(calls) else 0
+
+
 def _blocked_launches(streams: Streams, calls: Records, first: Integers) -> tuple[Flags, Flags]:
     """Which launches waited for their own copy, and which for room in the queue."""
     operations = streams.operations
-    lasted_ns = calls["end_ns"] - calls["start_ns"]
-    slow = lasted_ns > BLOCKED_RATIO * (np.median(lasted_ns) if len(calls) else 0)
+    slow = calls["end_ns"] - calls["start_ns"] > BLOCKED_RATIO * _unblocked_ns(calls)
     kinds = operations["kind"][first]
     may_block = (kinds == Kind.DEVICE_TO_HOST) | (slow & (kinds == Kind.HOST_TO_DEVICE))
     on_own_copy = may_block & (operations["end_ns"][first] <= calls["end_ns"])
@@ -66,13 +70,12 @@ def host_events(streams: Streams, all_calls: Records) -> Host:
     issued_ns = np.minimum(
         np.where(on_own_copy, calls["start_ns"], calls["end_ns"]), operations["start_ns"][first]
     )
-    usual_ns = int(np.median(calls["end_ns"] - calls["start_ns"])) if len(calls) else 0
     syncs = all_calls[np.isin(all_calls["call"], (Call.DEVICE_SYNC, Call.STREAM_SYNC))]
     copies = calls[on_own_copy]
 
     # Events are numbered launches first, then syncs, then the returns of blocking copies.
     time_ns = np.concatenate([issued_ns, syncs["end_ns"], copies["end_ns"]])
-    launch_blocked_ns = np.where(on_queue, calls["start_ns"] + usual_ns, issued_ns)
+    launch_blocked_ns = np.where(on_queue, calls["start_ns"] + _unblocked_ns(calls), issued_ns)
     blocked_ns = np.minimum(
         np.concatenate([launch_blocked_ns, syncs["start_ns"], copies["start_ns"]]), time_ns
     )

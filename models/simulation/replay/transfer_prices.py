@@ -91,11 +91,14 @@ def transfer_prices(
 ) -> TransferPrices:
     """Links and ranks scale the recorded time by the ratio of the model's prices.
 
-    A security mode then adds its modelled cost: whatever slowed the recorded transfer doesn't slow a cipher.
+    A security mode then adds its modelled cost, slowed at most as a job usually slows a transfer. Whatever
+    held up a recorded transfer beyond that, such as a late peer, doesn't also slow a cipher.
     """
     rows = meetings.rows
     times_s, sizes, sm_s = rows["transfer_s"].copy(), rows["size_bytes"].astype(float), np.zeros(len(rows))
     growing = growing_groups(meetings, recorded, scenario)
+    software = scenario.software
+    usual_slowdown = scenario.calibration.software.profile(software.name, software.family).transfer_slowdown
     then = scaled_links(recorded)
     alike = now if recorded.security.enabled else now.plain
     for code, index in sorted(set(rows[["exchange", "group"]].tolist())):
@@ -119,7 +122,8 @@ def transfer_prices(
         alike_s, now_s = (
             transfer_time_s(links, collective, sizes[own], placed_now) for links in (alike, now)
         )
-        times_s[own] = times_s[own] * (alike_s / then_s) + (now_s - alike_s)
+        slowdown = np.clip(times_s[own] / then_s, 1, max(usual_slowdown, 1))
+        times_s[own] = times_s[own] * (alike_s / then_s) + (now_s - alike_s) * slowdown
         sm_s[own] = sizes[own] * _sm_s_per_byte(now, collective, max(sizes[own].max(), 1), placed_now)
     paid = not scenario.replay.free_communication
     return TransferPrices(np.maximum(times_s, 0) * paid, np.maximum(sizes, 0), sm_s * paid)

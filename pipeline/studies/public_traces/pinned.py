@@ -12,7 +12,7 @@ STUDY_NAME = "public_traces"
 
 
 @cache
-def _pinned() -> tuple[Download, ...]:
+def pinned() -> tuple[Download, ...]:
     with Path(__file__).with_name("pinned.csv").open(encoding="utf-8", newline="") as stream:
         return tuple(
             Download(row["name"], row["url"], row["content_sha256"]) for row in csv.DictReader(stream)
@@ -28,8 +28,8 @@ def _is_at_hand(download: Download, experiment: Experiment) -> bool:
 
 def public_files(experiment: Experiment, name: str) -> tuple[Download, ...]:
     """The pinned file of this name, or those in the folder of this name. Only `public_traces` gets any."""
-    found = [file for file in _pinned() if name == file.name or file.name.startswith(f"{name}/")]
+    found = [file for file in pinned() if name == file.name or file.name.startswith(f"{name}/")]
     if not found:
-        known = {str(path) for file in _pinned() for path in (Path(file.name), Path(file.name).parent)}
+        known = {str(path) for file in pinned() for path in (Path(file.name), Path(file.name).parent)}
         raise InputError(f"No public file is called {name}. {suggest(name, known)}")
     return tuple(file for file in found if experiment.study == STUDY_NAME and _is_at_hand(file, experiment))

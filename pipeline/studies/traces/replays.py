@@ -6,7 +6,7 @@ from typing import Any
 from rackcast.models.errors import InputError
 from rackcast.models.simulation.replay.recording import RecordedJob
 from rackcast.models.simulation.replay.run import ReplayResult
-from rackcast.pipeline.config.catalogue import open_catalogue
+from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.config.overrides import parse_overrides, split_overrides
 from rackcast.pipeline.config.validation import SettingError
@@ -23,8 +23,12 @@ def _asks(key: str) -> bool:
     return key.partition(".")[0] in REPLAYED_GROUPS and key not in DESCRIBING_KEYS
 
 
+def catalogue_of(experiment: Experiment) -> Catalogue:
+    return experiment.catalogue or open_catalogue(None)
+
+
 def replayer_for(job: RecordedJob, experiment: Experiment) -> Replayer:
-    return Replayer.of(job, experiment.choices, experiment.catalogue or open_catalogue(None))
+    return Replayer.of(job, experiment.choices, catalogue_of(experiment))
 
 
 def _what_ifs(experiment: Experiment) -> dict[str, Mapping[str, Any]]:

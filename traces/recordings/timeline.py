@@ -1,0 +1,82 @@
+"""A replay as a trace in Kineto's form, for Perfetto. `ingest` and `replay` read it back."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rackcast.models.simulation.replay.recording import UNKNOWN, Exchange, Kind
+from rackcast.models.simulation.replay.run import ReplayResult
+from rackcast.models.specs.scenario import Scenario
+from rackcast.traces.chrome_trace import (
+    Counters,
+    Event,
+    counter_events,
+    span,
+    track_names,
+    write_chrome_trace,
+)
+from rackcast.traces.recordings.kineto_fields import simulated_header
+
+
+def _collective_arguments(result: ReplayResult, meeting: int) -> dict[str, Any]:
+    meetings = result.rebuilt.meetings
+    row = meetings.rows[meeting]
+    group, size_bytes = meetings.groups[row["group"]], int(row["size_bytes"])
+    return {
+        "Collective name": Exchange(row["exchange"]).name.lower(),
+        **({} if size_bytes == UNKNOWN else {"In msg nelems": size_bytes, "dtype": "Byte"}),
+        "Group size": group.size,
+        "Process Group Name": group.name,
+        "Process Group Description": group.description,
+        "Process Group Ranks": str(list(group.ranks)),
+    }
+
+
+def _rank_events(result: ReplayResult, rank: int) -> Iterator[Event]:
+    """An operation's place in the recording is its correlation. Perfetto reserves track 0."""
+    graph, timeline = result.rebuilt.graphs[rank], result.timelines[rank]
+    operations, names = graph.recording.operations, graph.recording.names
+    streams, lanes = np.unique(operations["stream"], return_inverse=True)
+    tracks, starts_s, ends_s = (lanes + 1).tolist(), timeline.start_s.tolist(), timeline.end_s.tolist()
+    yield from track_names(
+        rank, f"Replayed rank {rank}", {at + 1: f"stream {s}" for at, s in enumerate(streams)}
+    )
+    meetings = result.rebuilt.meetings.of_operation[rank].tolist()
+    for index, (name, kind, size_bytes) in enumerate(operations[["name", "kind", "size_bytes"]].tolist()):
+        track, start_s, end_s = tracks[index], starts_s[index], ends_s[index]
+        args = {"stream": track, "correlation": index}
+        if kind > Kind.COMMUNICATION:
+            yield span(names[name], "gpu_memcpy", rank, track, start_s, end_s, bytes=size_bytes, **args)
+            continue
+        described = _collective_arguments(result, meetings[index]) if kind == Kind.COMMUNICATION else {}
+        yield span(names[name], "kernel", rank, track, start_s, end_s, **args, **described)
+        if described and (moving_s := end_s - float(timeline.transfer_s[index])) > start_s + 1e-9:
+            yield span("waiting for peers", "wait", rank, track, start_s, moving_s)
+    for before, after in zip(graph.gpu_edges.before.tolist(), graph.gpu_edges.after.tolist(), strict=True):
+        if (track := tracks[after]) != tracks[before]:
+            wait = {"wait_on_stream": tracks[before], "wait_on_cuda_event_record_corr_id": before}
+            at_s = starts_s[after]
+            yield span(
+                "Stream Wait Event",
+                "cuda_sync",
+                rank,
+                track,
+                at_s,
+                at_s,
+                stream=track,
+                correlation=after,
+                **wait,
+            )
+
+
+def write_replay_timeline(
+    path: Path, result: ReplayResult, scenario: Scenario, counters: Mapping[int, Counters]
+) -> None:
+    events = (
+        event
+        for rank in result.timelines
+        for event in (*_rank_events(result, rank), *counter_events(rank, counters.get(rank, {})))
+    )
+    write_chrome_trace(path, events, simulated_header(scenario, result.rebuilt.job.world_size))
