@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: run test lint test-slow bench reference constraints
 
 run: $(VENV)/.installed-dev  ## every study, figure and report
-	$(BIN)/snakemake --quiet rules host
+	$(BIN)/rackcast run
 
 test: lint  ## lint, types and tests
 	$(BIN)/pytest --numprocesses auto --dist worksteal
@@ -24,8 +24,9 @@ bench: $(VENV)/.installed-bench  ## every benchmark, beside its peers
 		echo "== $$script"; $(BIN)/python $$script || failed=1; \
 	done; exit $$failed
 
-reference: run  ## refreshes results/reference, which the docs show
+reference: run  ## refreshes the figures and the config keys that the docs show
 	$(BIN)/python -m rackcast.pipeline.report.reference
+	$(BIN)/python -m rackcast.pipeline.config.key_reference
 
 constraints:  ## pins the newest versions of everything
 	rm -rf build/pins && $(PYTHON) -m venv build/pins

@@ -1,5 +1,6 @@
 # A first run, in seconds. Copy it to start an experiment of your own.
 study: sweep
+title: Scaling Llama 3 70B
 description: Llama 3 70B trained on H100 and H200 clusters of 64 to 1,024 GPUs, by the analytical model.
 choices:
   model: llama3_70b

@@ -5,6 +5,7 @@ rackcast run experiment=smoke -- --cores 1 --dry-run     (what follows -- goes t
 """
 
 import json
+import re
 import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
@@ -25,7 +26,10 @@ from rackcast.pipeline.workflow.sources import ROOT
 from rackcast.traces.files import write_text
 
 TAKES_PASSTHROUGH = True
-_STANDARD_ERROR = 2  # the descriptor, since a notebook's sys.stderr has none
+_CHATTER = re.compile(
+    r"Select jobs|Execute \d+ jobs|Finished jobid|\[\w{3} \w{3} .*\]$|Using |Assuming "
+    r"|Provided cores|Rules claiming|Complete log|Building DAG|$"
+)
 
 
 def run_experiment(
@@ -72,13 +76,23 @@ def _call_snakemake(request: dict[str, Any], folder: Path, options: Sequence[str
         *options,
     ]
     (folder / layout.BAD_INPUT).unlink(missing_ok=True)
-    code = subprocess.run(command, stdout=None if only_shows else _STANDARD_ERROR, check=False).returncode
+    code = subprocess.call(command) if only_shows else _call_quietly(command)
     if code and (folder / layout.BAD_INPUT).exists():
         raise InputError((folder / layout.BAD_INPUT).read_text(encoding="utf-8"))
     if code == 2:
         raise InputError("The run did not start, for the reason above.")
     if code:
         raise ChildProcessError(f"The run failed; see {folder}/logs. The same command resumes it.")
+
+
+def _call_quietly(command: list[str]) -> int:
+    """Passes on Snakemake's progress and errors. Its own log, in .snakemake/log, has the rest."""
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+    with subprocess.Popen(command, **pipes) as process:
+        for line in process.stdout or ():
+            if not _CHATTER.match(line):
+                print(line, end="", file=sys.stderr, flush=True)
+    return process.returncode
 
 
 def _only_shows(options: Sequence[str]) -> bool:

@@ -24,6 +24,7 @@ def is_scenario_key(key: str) -> bool:
 class Experiment:
     name: str
     study: str
+    title: str = ""
     description: str = ""
     choices: Mapping[str, Any] = field(default_factory=dict)
     grid: Grid = field(default_factory=lambda: Grid({}))
@@ -73,9 +74,11 @@ class Experiment:
 
     def to_config(self) -> dict[str, Any]:
         """In the layout of an experiment's YAML."""
+        return {"study": self.study, "title": self.title, "description": self.description, **self.settings()}
+
+    def settings(self) -> dict[str, Any]:
+        """The part of the config that results depend on."""
         return {
-            "study": self.study,
-            "description": self.description,
             "choices": dict(self.choices),
             "axes": {key: list(values) for key, values in self.grid.axes.items()},
             "paired": [list(keys) for keys in self.grid.paired],

@@ -27,6 +27,7 @@ GENERAL_STUDY = "sweep"
 
 class ExperimentFile(Spec):
     study: str = Field(GENERAL_STUDY, description="The study that runs it; `sweep` answers at every point.")
+    title: str = Field("", description="The report's heading; empty takes the study's.")
     description: str = Field("", description="Printed in the report.")
     defaults: list[str] = Field([], description="An experiment to build on, as in `[smoke, _self_]`.")
     include: list[str] = Field([], description="Experiments to run together, in place of a study.")

@@ -60,7 +60,9 @@ def read_experiments(choice: object, catalogue: Catalogue, parents: tuple[str, .
     if file.include or len(found) > 1:
         return found
     (base,) = found.values()
-    return {name: base.changed(description=file.description or base.description)}
+    return {
+        name: base.changed(title=file.title or base.title, description=file.description or base.description)
+    }
 
 
 def parse_experiment(content: Mapping[str, Any], path: Path) -> ExperimentFile:
@@ -128,4 +130,4 @@ def _checked(name: str, file: ExperimentFile, catalogue: Catalogue) -> Experimen
     fixed = {key: value for key, value in choices.items() if is_scenario_key(key)}
     check_each_value(fixed, grid.only([key for key in axes if is_scenario_key(key)]), catalogue)
     params = validated(study.params, file.params, "params.") if study.params else None
-    return Experiment(name, file.study, file.description, choices, grid, params, catalogue)
+    return Experiment(name, file.study, file.title, file.description, choices, grid, params, catalogue)

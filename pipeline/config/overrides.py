@@ -94,7 +94,7 @@ def parse_value(key: str, text: str) -> Any:
         override = OverridesParser.create().parse_override(f"key={text}")
         if not override.is_sweep_override():
             return override.value()
-        values = islice(override.sweep_iterator(Override._convert_value), MAX_SWEEP_POINTS + 1)  # type: ignore[arg-type]
+        values = islice(override.sweep_iterator(Override._convert_value), MAX_SWEEP_POINTS + 1)
         return checked_sweep(key, list(values), text)
     except InputError:
         raise

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Any
 
-import matplotlib as mpl
+from matplotlib import cycler
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullFormatter
 from matplotlib.typing import RcKeyType
 
 # Okabe and Ito's palette, with its faint yellow last.
@@ -28,7 +28,7 @@ WIDTH_IN = 9.0
 PANEL_HEIGHT_IN = 3.3
 
 RC_PARAMS: dict[RcKeyType, Any] = {
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -85,7 +85,7 @@ def plain_log_ticks(figure: Figure) -> None:
 
 def _label_plainly(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
-    if not isinstance(axis.get_major_formatter(), mpl.ticker.LogFormatter):
+    if not isinstance(axis.get_major_formatter(), LogFormatter):
         return
     axis.set_major_formatter(
         FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1e3 else f"{value:g}")

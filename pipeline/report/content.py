@@ -95,4 +95,4 @@ def study_content(name: str, config: Mapping[str, Any], made: Mapping[str, Any])
         shown = [views[table.name] for table in section.shows if has_rows(table)]
         if findings or figures or shown:
             sections.append(SectionView(section, findings, figures, shown))
-    return StudyView(name, study.title, config, sections, list(views.values()))
+    return StudyView(name, config["title"] or study.title, config, sections, list(views.values()))

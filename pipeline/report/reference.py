@@ -45,8 +45,9 @@ def stale_files(checkout: Path, run: Path) -> list[str]:
 
 def same_numbers(first: Path, second: Path) -> bool:
     try:
-        frames = (pd.read_csv(path) for path in (first, second))
-        pd.testing.assert_frame_equal(*frames, check_dtype=False, rtol=RELATIVE_TOLERANCE, atol=1e-6)
+        pd.testing.assert_frame_equal(
+            pd.read_csv(first), pd.read_csv(second), check_dtype=False, rtol=RELATIVE_TOLERANCE, atol=1e-6
+        )
     except AssertionError:
         return False
     return True

@@ -100,7 +100,7 @@ class _StudyPlan:
 
     def _config_digest(self, for_ingestion: bool) -> str:
         experiment = self.experiment.for_ingestion() if for_ingestion else self.experiment
-        config = [{**experiment.to_config(), "description": ""}, definitions_of(experiment)]
+        config = [experiment.settings(), definitions_of(experiment)]
         stamps = file_stamps(files_named_in(config))
         return layout.digest([config, stamps, None if for_ingestion else packaged_conf_digest()])
 
@@ -166,8 +166,10 @@ def _reference(function: Any) -> str:
 
 
 def _report_task(run: Run, studies: list[_StudyPlan], tasks: list[Task]) -> Task:
+    unused = _unused_inputs(run, [Path(file) for task in tasks for file in task.spec.get("files", ())])
     if not tasks:
-        raise InputError(f"experiment={run.name} has nothing to do. Give it files to read with inputs.dir.")
+        fix = f"experiment={run.name} has nothing to do. Give it files that it reads with inputs.dir=FOLDER."
+        raise InputError("\n".join([fix, *unused.values()]))
     spec = {
         "notes": list(run.notes),
         "studies": {
@@ -176,9 +178,10 @@ def _report_task(run: Run, studies: list[_StudyPlan], tasks: list[Task]) -> Task
                 "figures": {figure.name: study.figure_stem(figure) for figure in study.figures},
             }
             for study in studies
+            if study.made
         },
         "jobs": [task.outputs[0] for task in tasks if task.rule not in ("tables", "figures")],
-        "unused": _unused_inputs(run, [Path(file) for task in tasks for file in task.spec.get("files", ())]),
+        "unused": unused,
     }
     modules = [f"rackcast.pipeline.studies.{study.experiment.study}.study" for study in studies]
     code = source_digest("rackcast.pipeline.report.writing", *modules)
@@ -192,7 +195,7 @@ def _unused_inputs(run: Run, used: list[Path]) -> dict[str, str]:
     folders = {experiment.inputs_dir: experiment for experiment in run.experiments}
     taken = set(used)
     return {
-        str(found.path): found.error or f"experiment={run.name} doesn't read files of kind {found.kind}."
+        str(found.path): found.error or f"{found.path} is of kind {found.kind}, which this run doesn't read."
         for experiment in folders.values()
         for found in all_inputs(experiment)
         if not taken & {found.path, *found.path.parents}

@@ -95,8 +95,7 @@ def definitions_of(experiment: Experiment) -> Definitions:
     if catalogue is None:
         return {}
     first = {**experiment.choices, **next(experiment.grid.points())}
-    config = {key: value for key, value in experiment.to_config().items() if key != "description"}
-    named = set(_texts(config))
+    named = set(_texts(experiment.settings()))
     defaults = chosen_groups(first, catalogue)
     definitions: Definitions = {}
     for group in sorted(SCENARIO_GROUPS, key=lambda group: group != "workload"):  # tenants name models

@@ -56,9 +56,10 @@ def _files_of(module: str) -> list[Path]:
 
 @cache
 def _needs(file: Path) -> list[Path]:
-    modules = _imports(ast.parse(file.read_bytes()).body)
+    source = file.read_bytes()
+    modules = _imports(ast.parse(source).body)
     needs = [found for module in modules for found in _files_of(module)]
-    if "pkgutil" in modules:  # it discovers the modules of the packages that it imports
+    if "pkgutil" in modules and b"iter_modules" in source:  # it discovers modules in packages that it imports
         packages = {found.parent for found in needs if found.name == "__init__.py"} - set(file.parents)
         needs += [found for package in packages for found in package.glob("*.py")]
     if file.name == "__init__.py" and file.parent.parent != ROOT:

@@ -64,6 +64,7 @@ def _experiment(task: Mapping[str, Any], config: Mapping[str, Any]) -> Experimen
     return Experiment(
         task["experiment"],
         saved["study"],
+        saved["title"],
         saved["description"],
         saved["choices"],
         Grid(saved["axes"], saved["paired"]),

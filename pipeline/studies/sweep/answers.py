@@ -1,12 +1,16 @@
 """Answers a shard of points. A point that can't run keeps its row, with the reason."""
 
 import json
+import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from rackcast.models.errors import InputError
-from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.commands.estimate import estimate_scenario
+from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.config.grid import Point
+from rackcast.pipeline.config.overrides import parse_overrides
+from rackcast.pipeline.output import readable
 from rackcast.pipeline.studies.sweep.tables import (
     FIRST_ANSWER,
     POINTS,
@@ -21,26 +25,20 @@ Answer = Mapping[str, Any]
 
 
 def training_points(job: Job) -> dict[str, Rows]:
-    answer = {"estimate": estimate_scenario, "search": _best_plan, "simulate": _simulated}
+    answer = {"estimate": _estimated, "search": _best_plan, "simulate": _simulated}
     return {POINTS.name: _rows(job, answer[job.experiment.params.command], TRAINING_ANSWERS)}
 
 
 def serving_points(job: Job) -> dict[str, Rows]:
-    from rackcast.pipeline.serving import search_serving, simulate_serving
-
-    answer = search_serving if job.experiment.params.command == "search" else simulate_serving
-    rows = _rows(job, lambda scenario: answer(scenario, job.experiment.config_dir), SERVING_ANSWERS)
-    return {SERVING_POINTS.name: rows}
+    return {SERVING_POINTS.name: _rows(job, _served, SERVING_ANSWERS)}
 
 
-def _rows(job: Job, answer: Callable[[Scenario], Answer], columns: Columns) -> list[dict[str, Any]]:
+def _rows(job: Job, answer: Callable[[Experiment, Point], Answer], columns: Columns) -> list[dict[str, Any]]:
     types = axis_columns(job.experiment)
     rows = []
     for point in job.experiment.grid.points(job.args["start"], job.args["stop"]):
         try:
-            scenario = job.experiment.scenario(point)
-            result = {"gpus": scenario.topology.gpus, **answer(scenario)}
-            result[FIRST_ANSWER] = " ".join(f"{k}={_text(v)}" for k, v in (result.get("plan") or {}).items())
+            result = answer(job.experiment, point)
         except InputError as error:
             result = {"error": str(error)}
         axes = {key: _text(value) if types[key] is str else value for key, value in point.items()}
@@ -52,17 +50,32 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
-def _best_plan(scenario: Scenario) -> Answer:
+def _estimated(experiment: Experiment, point: Point) -> Answer:
+    scenario = experiment.scenario(point)
+    return {"gpus": scenario.topology.gpus, **estimate_scenario(scenario)}
+
+
+def _best_plan(experiment: Experiment, point: Point) -> Answer:
     from rackcast.pipeline.commands.search import search_scenario
 
-    best = search_scenario(scenario)["best"]
-    if not best:
-        raise InputError("No plan fits in memory.")
-    plan = best[0]["plan"]
-    return {**estimate_scenario(scenario.changed(plan=plan)), "plan": plan}
+    found = search_scenario(experiment.scenario(point))
+    if not found["best"]:
+        return {"fits": False}
+    best = point | parse_overrides(shlex.split(found["overrides"]))
+    return {**_estimated(experiment, best), FIRST_ANSWER: found["overrides"].replace("plan.", "")}
 
 
-def _simulated(scenario: Scenario) -> Answer:
+def _simulated(experiment: Experiment, point: Point) -> Answer:
     from rackcast.pipeline.commands.simulate import simulate_scenario
 
-    return simulate_scenario(scenario)
+    scenario = experiment.scenario(point)
+    return {"gpus": scenario.topology.gpus, **simulate_scenario(scenario)}
+
+
+def _served(experiment: Experiment, point: Point) -> Answer:
+    from rackcast.pipeline.serving import search_serving, simulate_serving
+
+    scenario = experiment.scenario(point)
+    answer = search_serving if experiment.params.command == "search" else simulate_serving
+    result = {"gpus": scenario.topology.gpus, **answer(scenario, experiment.config_dir)}
+    return {**result, FIRST_ANSWER: readable(result["plan"]) if result.get("plan") else None}

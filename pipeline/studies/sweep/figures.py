@@ -99,7 +99,7 @@ def _lines(axes: Axes, points: pd.DataFrame, along: str, others: list[str], metr
     marks = style.MODELLED if points[along].nunique() <= MAX_MARKED_VALUES else {}
     for _, line in points.groupby(others, sort=False) if others else [((), points)]:
         label = _label(line.astype(object).iloc[0], others) if others else None
-        axes.plot(along, metric, data=line.sort_values(along), label=label, **marks)
+        axes.plot(line.set_index(along)[metric].sort_index(), label=label, **marks)
     _finish(axes, points, along, metric)
 
 

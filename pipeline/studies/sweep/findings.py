@@ -47,7 +47,7 @@ def _best(points: pd.DataFrame, axes: list[str], goal: Goal) -> Finding:
     best = points.sort_values(column, ascending=not more_is_better, kind="stable").head(1)
     row = best.astype(object).iloc[0]
     where = f", at {readable(dict(row[axes]))}" if axes else ""
-    plan = f", with plan {row[FIRST_ANSWER]}" if row[FIRST_ANSWER] and name == "Fastest" else ""
+    plan = f", with plan {row[FIRST_ANSWER]}" if pd.notna(row[FIRST_ANSWER]) and name == "Fastest" else ""
     return Finding(f"{name}: {readable(row[column])} {unit}{where}{plan}.", _basis(best), headline=True)
 
 

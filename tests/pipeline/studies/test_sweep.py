@@ -1,0 +1,75 @@
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from rackcast import InputError, search
+from rackcast.pipeline.config.experiments import load_experiment
+from rackcast.pipeline.studies.sweep.figures import draw_throughput
+from rackcast.pipeline.studies.sweep.findings import training_findings
+from rackcast.pipeline.studies.sweep.tables import TRAINING_ANSWERS
+from rackcast.pipeline.workflow.local import run_study
+
+
+def sweep(*overrides):
+    return run_study(load_experiment("experiment=sweep", *overrides))
+
+
+def points_of(**axes):
+    """Made-up points whose throughput is their position, from 1."""
+    points = pd.MultiIndex.from_product(axes.values(), names=axes).to_frame(index=False)
+    answers = dict.fromkeys(TRAINING_ANSWERS) | {"fits": True, "evidence": "validated"}
+    return points.assign(**answers | {"tokens_per_s": points.index + 1.0})
+
+
+def test_the_table_does_not_depend_on_the_shards_and_keeps_impossible_points():
+    overrides = ("plan.tp=2,3,8", "hardware.hbm_gb_per_s=2000,2500.5")
+    points = sweep(*overrides)["points"]
+    pd.testing.assert_frame_equal(points, sweep(*overrides, "params.points_per_shard=4")["points"])
+    assert points.error.notna().tolist() == [False, False, True, True, False, False]
+    assert points.step_time_s[0] > points.step_time_s[1]
+
+
+def test_a_search_sweep_estimates_the_best_plan():
+    overrides = ("workload.global_batch=16", "plan.offload=none")
+    points = sweep(*overrides, "hardware.hbm_gib=4,80", "params.command=search")["points"]
+    assert points.fits.tolist() == [False, True]
+    assert points.step_time_s[1] == pytest.approx(
+        search(*overrides, "hardware.hbm_gib=80")["best"][0]["step_time_s"]
+    )
+
+
+def test_a_serving_sweep_is_simulated():
+    overrides = ("workload=serving", "workload.requests=30", "workload.rate_per_s=1,8")
+    tables = sweep(*overrides, "params.command=simulate")
+    assert tables["points"].empty
+    assert tables["serving_points"].output_tokens_per_s.is_monotonic_increasing
+    with pytest.raises(InputError, match=r"params\.command=simulate"):
+        sweep(*overrides)
+
+
+def test_findings_come_from_the_points_that_fit():
+    points = points_of(hardware=["a", "b"], seed=[8, 16])
+    points.loc[3, "fits"] = False
+    assert [finding.text for finding in training_findings({"points": points})] == [
+        "Fastest: 3 tokens/s, at hardware=b seed=8.",
+        "hardware=b gives 3.00 times the throughput of a.",
+        "seed=16 gives 2.00 times the throughput of 8.",
+        "1 of 4 points don't fit in memory.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("axes", "bars", "lines", "areas"),
+    [
+        ({"hardware": ["a"]}, 1, 0, 0),
+        ({"hardware": ["a", "b"], "security": ["c", "d"]}, 4, 0, 0),
+        ({"hardware": ["a", "b"], "x": [1, 2, 4]}, 0, 2, 0),
+        ({"x": range(10), "y": range(10)}, 0, 0, 1),
+        ({"x": range(5), "y": range(4), "z": range(3)}, 0, 1, 1),
+    ],
+)
+def test_the_figure_suits_the_axes(axes, bars, lines, areas):
+    figure = Figure()
+    draw_throughput(points_of(**axes), figure)
+    panel = figure.axes[0]
+    assert (len(panel.patches), len(panel.lines), len(panel.collections)) == (bars, lines, areas)

@@ -1,0 +1,162 @@
+"""The real workflow, in a folder with an awkward name. Each call costs seconds, so tests share runs."""
+
+import json
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+import rackcast
+
+PROGRAMS = Path(sys.executable).parent
+SMOKE = [PROGRAMS / "rackcast", "run", "experiment=smoke"]
+
+
+def call(command, folder, **options):
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900, **options)
+
+
+def succeed(command, folder):
+    done = call(command, folder)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+def snakemake(repository, *arguments):
+    return [PROGRAMS / "snakemake", "--snakefile", repository / "Snakefile", *arguments]
+
+
+def outputs(results):
+    patterns = ("tables/*", "figures/*", "report.html", "manifest.json", "config.yaml")
+    return {path.relative_to(results).as_posix(): path for glob in patterns for path in results.glob(glob)}
+
+
+def times(results):
+    return {name: path.stat().st_mtime_ns for name, path in outputs(results).items()}
+
+
+def tables(results):
+    return {path.name: path.read_bytes() for path in (results / "tables").iterdir()}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A working folder in which `smoke` has run, beside a user's module that could hide one of ours."""
+    path = tmp_path_factory.mktemp("work") / 'josé\'s "runs" {1}'
+    path.mkdir()
+    (path / "yaml.py").write_text("raise SystemExit('the wrong yaml')")
+    succeed(SMOKE, path)
+    return path
+
+
+def test_a_run_gives_the_tables_of_the_commands_and_rebuilds_only_what_is_missing(folder, repository):
+    results = folder / "results/smoke"
+    figures = {f"figures/{name}.{kind}" for name in ("cost", "throughput") for kind in ("png", "pdf", "csv")}
+    report = {"report.html", "manifest.json", "config.yaml"}
+    assert outputs(results).keys() == {"tables/points.parquet", "tables/points.csv", *figures, *report}
+    assert 'href="smoke/report.html"' in (folder / "results/index.html").read_text()
+    assert {path.stem for path in (results / "logs").iterdir()} == {
+        "analytical_runs",
+        "tables",
+        "figures",
+        "report",
+    }
+
+    points = pd.read_parquet(results / "tables/points.parquet").set_index(["hardware", "topology.gpus"])
+    choices = yaml.safe_load((results / "config.yaml").read_text())["experiments"]["smoke"]["choices"]
+    estimate = rackcast.estimate(choices, "hardware=h200_sxm", "topology.gpus=256")
+    assert len(points) == 10
+    assert points.step_time_s["h200_sxm", 256] == pytest.approx(estimate["step_time_s"], rel=1e-12)
+    assert json.loads((results / "manifest.json").read_text())["packages"]["pandas"] == pd.__version__
+
+    bare = snakemake(repository, "--config", "experiment=smoke")
+    assert "Nothing to be done" in succeed(bare, folder)
+    before = times(results)
+    (results / "figures/cost.png").unlink()
+    succeed(bare, folder)
+    rebuilt = {name for name, modified in times(results).items() if modified != before[name]}
+    assert rebuilt == {"figures/cost.png", "figures/cost.pdf", "figures/cost.csv", *report}
+
+
+def test_bad_input_stops_a_bare_snakemake_without_a_traceback(tmp_path, repository):
+    done = call(snakemake(repository, "--config", "experiment=smoke", "overrides=hardware=h200_sx"), tmp_path)
+    assert done.returncode != 0
+    assert "Did you mean h200_sxm?" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.slow
+def test_a_saved_config_repeats_on_one_core_without_the_users_yaml(tmp_path):
+    (tmp_path / "conf/hardware").mkdir(parents=True)
+    (tmp_path / "conf/hardware/mine.yaml").write_text("defaults: [h200_sxm, _self_]\nhbm_gb_per_s: 9000")
+    succeed([*SMOKE, "hardware=mine,h100_sxm", "--name", "first", "--", "--cores", "2"], tmp_path)
+    shutil.rmtree(tmp_path / "conf")
+    succeed([*SMOKE[:2], "--from", "results/first/config.yaml", "--name", "again", "--", "-c1"], tmp_path)
+    first, again = tmp_path / "results/first", tmp_path / "results/again"
+    assert tables(first) == tables(again)
+    assert (first / "figures/cost.pdf").read_bytes() == (again / "figures/cost.pdf").read_bytes()
+    assert rackcast.compare(first, again)["identical"]
+
+
+@pytest.mark.slow
+def test_a_changed_value_reruns_even_without_snakemakes_records(tmp_path):
+    succeed([*SMOKE, "--name", "run"], tmp_path)
+    (tmp_path / "results/run/tables/notes.txt").write_text("the user's own")
+    shutil.rmtree(tmp_path / ".snakemake")
+    succeed([*SMOKE, "topology.gpus=64,128", "--name", "run"], tmp_path)
+    assert len(pd.read_csv(tmp_path / "results/run/figures/cost.csv")) == 4
+    assert len(list((tmp_path / "results/run/.work/analytical_runs").iterdir())) == 1
+    assert (tmp_path / "results/run/tables/notes.txt").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", ["analytical_runs", "tables", "figures", "report.log"])
+def test_the_same_command_finishes_a_killed_run(folder, tmp_path, stage):
+    run = subprocess.Popen(SMOKE, cwd=tmp_path, start_new_session=True, stderr=subprocess.DEVNULL)
+    while not (tmp_path / "results/smoke/logs" / stage).exists():
+        assert run.poll() is None
+        time.sleep(0.02)
+    os.killpg(run.pid, signal.SIGKILL)
+    run.wait()
+    assert not (tmp_path / "results/smoke/report.html").exists()
+    succeed(SMOKE, tmp_path)
+    assert tables(tmp_path / "results/smoke") == tables(folder / "results/smoke")
+    assert not list(tmp_path.rglob(".partial-*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limit_bytes", [500, 50_000])
+def test_the_same_command_finishes_after_writes_failed(folder, tmp_path, limit_bytes):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes, limit_bytes))
+
+    assert call(SMOKE, tmp_path, preexec_fn=fill_disk).returncode == 1
+    assert all(path.stat().st_size < limit_bytes for path in outputs(tmp_path / "results/smoke").values())
+    succeed(SMOKE, tmp_path)
+    assert tables(tmp_path / "results/smoke") == tables(folder / "results/smoke")
+
+
+@pytest.mark.slow
+def test_runs_in_one_folder_at_once(folder, tmp_path):
+    commands = [SMOKE, SMOKE, [*SMOKE, "hardware=b200", "--name", "other"]]
+    runs = [
+        subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) for command in commands
+    ]
+    logs = "".join(run.communicate(timeout=900)[1] for run in runs)
+    assert [run.returncode for run in runs] == [0, 0, 0], logs
+    assert logs.count("Nothing to be done") == 1
+    assert tables(tmp_path / "results/smoke") == tables(folder / "results/smoke")
+    assert re.findall(r'href="(\w+)/report', (tmp_path / "results/index.html").read_text()) == [
+        "other",
+        "smoke",
+    ]
