@@ -66,20 +66,29 @@ def detect(path: Path) -> Format:
     return found
 
 
+def _visible_entries(folder: Path) -> list[Path]:
+    try:
+        entries = sorted(folder.iterdir())
+    except PermissionError:
+        raise InputError(f"{folder} can't be listed: permission denied.") from None
+    return [entry for entry in entries if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+
+
 def find_inputs(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
     """The path itself, or the inputs under a folder in name order. Hidden entries are passed over."""
-    if not path.is_dir() or _folder_format(path):
+    if not path.is_dir():
         yield path
-    elif len(parents) >= MAX_FOLDER_DEPTH:
+        return
+    if path.resolve() in parents:  # a link back up would never end
+        return
+    if len(parents) >= MAX_FOLDER_DEPTH:
         raise InputError(f"{path} is {MAX_FOLDER_DEPTH} folders deep, which is the limit.")
-    elif path.resolve() not in parents:  # a link back up would never end
-        try:
-            entries = sorted(path.iterdir())
-        except PermissionError:
-            raise InputError(f"{path} can't be listed: permission denied.") from None
-        for entry in entries:
-            if not entry.name.startswith(".") and entry.name != "__MACOSX":
-                yield from find_inputs(entry, (*parents, path.resolve()))
+    entries = _visible_entries(path)
+    if _folder_format(path):
+        yield path
+        entries = [entry for entry in entries if entry.is_dir()]
+    for entry in entries:
+        yield from find_inputs(entry, (*parents, path.resolve()))
 
 
 def read_input(path: Path) -> Ingested:

@@ -12,6 +12,8 @@ _PATTERNS: tuple[tuple[str, str | None], ...] = (
     (r"\bh800\b", "h800_sxm"),
     (r"\ba100\b.*\b40 ?(gb?)?\b", "a100_sxm_40"),
     (r"\ba100\b.*\b80 ?(gb?)?\b", "a100_sxm_80"),
+    (r"\bv100s?\b.*\bpcie\b", "v100_pcie"),
+    (r"\bv100\b", "v100_sxm"),
     (r"\bgb200\b", "gb200"),
     (r"\bb200\b", "b200"),
     (r"\bmi ?250x\b", "mi250x"),

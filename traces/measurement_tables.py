@@ -108,8 +108,8 @@ _KERNELS = (
     *_GPU,
     *_columns("name", "op dtype", required=True),
     *_columns("integer", "m n k batch seq_len heads kv_heads head_dim"),
-    *_columns("boolean", "causal"),
-    *_columns("number", "time_us"),
+    *_columns("boolean", "causal sustained bare"),
+    *_columns("number", "hbm_bytes time_us"),
     *_PROVENANCE,
 )
 _SERVING = (

@@ -44,7 +44,7 @@ class Table:
         return self.values.drop(index=list(self.problems))
 
     def near_misses(self) -> list[str]:
-        """Warnings for headers that were passed over, but look like an optional column that the file lacks."""
+        """Warnings for unread headers that look like an optional column that the file lacks."""
         absent = [name for name in self.values if name not in self.headers]
         spare = [header for header in self.cells if header not in self.headers.values()]
         nearest = {

@@ -21,9 +21,7 @@ PROVENANCE = [
 
 @pytest.mark.parametrize("kind", LAYOUTS)
 def test_every_cell_of_a_measured_table_agrees_with_pandas(kind):
-    reference = pd.read_csv(
-        measured.path_of(kind), keep_default_na=False, na_values=[""], float_precision="round_trip"
-    )
+    reference = pd.read_csv(measured.path_of(kind), keep_default_na=False, na_values=[""])
     loaded = measured.load(kind)
     for name, column in reference.items():
         filled = column.notna()
@@ -87,6 +85,7 @@ def test_a_table_with_a_wrong_header_is_told_what_it_needs(tmp_path, header, mes
         ("NVIDIA H100 PCIe", "h100_pcie"),
         ("H100 94GB HBM2e", "h100_sxm_96_hbm2e_500w"),
         ("NVIDIA H200", "h200_sxm"),
+        ("Tesla V100-PCIE-32GB", "v100_pcie"),
         ("A100-SXM4-40GB", "a100_sxm_40"),
         ("NVIDIA A100-SXM4-80GB", "a100_sxm_80"),
         ("NVIDIA GB200", "gb200"),
@@ -96,7 +95,7 @@ def test_a_table_with_a_wrong_header_is_told_what_it_needs(tmp_path, header, mes
             (name, None)
             for name in ("A100", "NVIDIA H100 NVL", "NVIDIA GH200 480GB", "NVIDIA A100 80GB PCIe")
         ),
-        *((name, None) for name in ("Tesla V100-SXM2-32GB", "AMD Radeon Graphics", "NVIDIA H20")),
+        *((name, None) for name in ("Tesla T4", "AMD Radeon Graphics", "NVIDIA H20")),
     ],
 )
 def test_gpu_names_match_only_the_hardware_that_they_are(name, choice):

@@ -1,0 +1,1 @@
+"""Fits a calibration to one cluster's own measurements, starting from another and pulled toward it."""

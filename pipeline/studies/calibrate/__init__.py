@@ -1,0 +1,1 @@
+"""Fits a calibration to the files in `inputs.dir`, and saves it for `calibration=NAME`."""

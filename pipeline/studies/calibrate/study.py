@@ -1,0 +1,102 @@
+"""The steps, findings and figure of a cluster's calibration."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from rackcast.pipeline.calibration.cluster.stages import STAGES
+from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.studies.calibrate import tables
+from rackcast.pipeline.studies.calibrate.completing import TOPOLOGY_COLUMNS
+from rackcast.pipeline.studies.calibrate.figures import draw_errors
+from rackcast.pipeline.studies.calibrate.fitting import fit
+from rackcast.pipeline.studies.calibrate.reading import read_file, read_traces
+from rackcast.pipeline.workflow.inputs import input_files, input_name, per_file
+from rackcast.pipeline.workflow.study import Figure, Finding, Section, Shard, Step, Study, Tables
+from rackcast.traces.telemetry.samples import KINDS as TELEMETRY_KINDS
+
+FILE_KINDS = ("nccl_tests", "measurement_table", "megatron_log", "torchtitan_log", *TELEMETRY_KINDS)
+TRACE_KINDS = ("kineto", "nsys")
+FOUND = (*tables.FOUND.values(), tables.TELEMETRY, tables.READING_NOTES)
+
+
+def _trace_jobs(experiment: Experiment) -> list[Shard]:
+    """The traces of one kind in one folder are the ranks of one job."""
+    shards = []
+    for kind in TRACE_KINDS:
+        paths = sorted(input_files(experiment, kind), key=lambda path: path.parent)
+        for _, files in groupby(paths, lambda path: path.parent):
+            ranks = tuple(files)
+            name = input_name(experiment, ranks[0]) + (" and other ranks" if len(ranks) > 1 else "")
+            shards.append(Shard(name, {"gpus_per_node": experiment.scenario().gpus_per_node}, ranks))
+    return shards
+
+
+def _one_fit(experiment: Experiment) -> list[Shard]:
+    if experiment.inputs_dir is None:
+        return []
+    folder = tables.calibration_folder(experiment)
+    return [Shard("", writes=tuple(folder / f"{stage.part}.json" for stage in STAGES))]
+
+
+def findings(made: Tables) -> Sequence[Finding]:
+    usage = made[tables.USAGE.name]
+    if usage.empty:
+        unusable = "No calibration was saved, because no file held a usable measurement. The notes say why."
+        return [Finding(unusable, "measured", headline=True)] if len(made[tables.NOTES.name]) else []
+    found = []
+    for row in made[tables.ERRORS.name].to_dict("records"):
+        unit = row["unit"] if row["unit"] == "%" else f" {row['unit']}"
+        method = "each left out of its fit" if row["left_out"] else "too alike to leave any out of the fit"
+        text = (
+            f"On your {row['rows']} measurements of {row['quantity']}, {method}, the mean error goes from "
+            f"{row['error_before']:.1f}{unit} to {row['error_after']:.1f}{unit}."
+        )
+        worse = " The fit doesn't help here: check the notes, or add rows." * (
+            row["error_after"] > row["error_before"]
+        )
+        found.append(Finding(text + worse, "measured and modelled", headline=True))
+    saved = f"Your calibration is saved. To use it, add to any command: {usage['overrides'].iloc[0]}"
+    return [*found, Finding(saved, "measured and modelled", headline=True)]
+
+
+STUDY = Study(
+    title="Calibration to your cluster",
+    sections=(
+        Section(
+            "Error before and after",
+            "Kernel, network, software and thermal values are fitted in turn, pulled toward the defaults.",
+            steps=(
+                Step("read", "ingest", read_file, FOUND, shards=lambda e: per_file(e, *FILE_KINDS)),
+                Step("read_traces", "ingest", read_traces, FOUND, shards=_trace_jobs),
+                Step(
+                    "fit",
+                    "calibrate",
+                    fit,
+                    (tables.COMPARISONS, tables.ERRORS, tables.CHANGES, tables.NOTES, tables.USAGE),
+                    reads=FOUND,
+                    shards=_one_fit,
+                ),
+            ),
+            figures=(
+                Figure(
+                    "before_and_after",
+                    "Error on your measurements",
+                    "Each measurement is predicted twice. Closer to the dashed line is better.",
+                    "measured and modelled",
+                    tables.COMPARISONS,
+                    draw_errors,
+                ),
+            ),
+            shows=(tables.ERRORS, tables.NOTES, tables.CHANGES),
+            findings=findings,
+        ),
+    ),
+    honours=(
+        "inputs.dir",
+        "hardware",
+        "cooling",
+        "cooling.*",
+        *(f"topology.{key}" for key in TOPOLOGY_COLUMNS),
+    ),
+    params=tables.Params,
+)
