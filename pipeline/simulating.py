@@ -2,35 +2,41 @@
 
 from pathlib import Path
 
+from rackcast.models.power.fields import power_warnings, track_fields
 from rackcast.models.security.support import security_warnings
 from rackcast.models.simulation import summary
-from rackcast.models.simulation.step import simulate_step
+from rackcast.models.simulation.powered import settled_step
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training.memory import peak_memory
+from rackcast.models.training.powered import powered_step
 from rackcast.models.training.runs import Runs
-from rackcast.models.training.secured import secured_step
 from rackcast.models.units import GIB
 from rackcast.pipeline.sweeps import Result
 from rackcast.traces.step_timeline import write_timeline
 
 
 def step_fields(scenario: Scenario, timeline: Path | None) -> Result:
-    step = simulate_step(scenario)
+    step, tracks = settled_step(scenario)
     if timeline:
-        write_timeline(timeline, step)
+        write_timeline(timeline, step, tracks.counters(step.ranks))
     runs = Runs.of(scenario)
     memory = peak_memory(runs)
     return {
         "step_time_s": step.step_time_s,
-        "analytical_step_time_s": secured_step(runs).time_s.item(),
+        "analytical_step_time_s": powered_step(runs).time_s.item(),
         "tokens_per_s": float(runs.step_tokens) / step.step_time_s,
         "peak_memory_gib": memory.reserved_bytes.item() / GIB,
         "fits": memory.fits.item(),
+        **track_fields(tracks, float(runs.step_tokens)),
         "simulated_gpus": len(step.ranks),
         "tasks": len(step.graph.tasks.rank),
         "breakdown_s": step.breakdown_s,
         "stages": summary.stage_rows(step),
         "links": summary.link_rows(step),
         "critical_path": summary.critical_path(step),
-        "warnings": [*security_warnings(scenario), *summary.fault_warnings(step)],
+        "warnings": [
+            *security_warnings(scenario),
+            *power_warnings(scenario, tracks.thermally_throttled),
+            *summary.fault_warnings(step),
+        ],
     }

@@ -20,7 +20,7 @@ from rackcast.traces.chrome_trace import (
     track_names,
     write_chrome_trace,
 )
-from rackcast.traces.recordings.kineto import SIMULATED_FORMAT_VERSION
+from rackcast.traces.recordings.kineto_fields import simulated_header
 
 # At about 300 bytes an event, a longer trace is more than a browser opens.
 MAX_EVENTS = 5_000_000
@@ -46,12 +46,7 @@ def write_timeline(path: Path, step: SimulatedStep, counters: Mapping[int, Count
             f"The timeline would hold {tasks:,} events, and at most {MAX_EVENTS:,} are written. "
             "Lower workload.global_batch, or leave out --timeline."
         )
-    scenario = step.scenario
-    cluster = {group: getattr(scenario, group).model_dump() for group in ("hardware", "topology", "security")}
-    header = {
-        "rackcast": {"format_version": SIMULATED_FORMAT_VERSION, "simulated": True, "cluster": cluster},
-        "distributedInfo": {"world_size": scenario.topology.gpus},
-    }
+    header = simulated_header(step.scenario, step.scenario.topology.gpus)
     write_chrome_trace(path, _events(step, counters or {}), header)
 
 

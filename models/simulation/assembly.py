@@ -3,12 +3,13 @@
 import numpy as np
 
 from rackcast.models import kernels
-from rackcast.models.columns import Array
+from rackcast.models.columns import Array, take
 from rackcast.models.network.phases import Route
+from rackcast.models.network.placement import Group
 from rackcast.models.simulation.cluster import IN, OUT, SMS, Cluster, End
 from rackcast.models.simulation.graph import NONE, Flow, GraphBuilder, Ints, Link, TaskGraph, Use
 from rackcast.models.simulation.program import Message, Operation, Program
-from rackcast.models.training.exchanges import contention
+from rackcast.models.training.exchanges import contention, slowdown_in_job
 from rackcast.models.training.runs import Runs
 from rackcast.models.transfers import cheapest_route, host_copy_route
 
@@ -26,6 +27,7 @@ class Assembly:
 
     def __init__(self, runs: Runs, cluster: Cluster) -> None:
         self._runs, self._cluster, self._builder = runs, cluster, GraphBuilder()
+        self._links = take(runs.links, 0)
         self._stage_of_row = cluster.layout.stage[cluster.ranks]
         self._labels: dict[Operation, int] = {}
         self._routes: dict[tuple[object, ...], tuple[Route, float]] = {}
@@ -51,7 +53,8 @@ class Assembly:
                 )
                 transfer[:, places] = builder.transfers(np.c_[sms], np.outer(time_s, np.ones(len(places))))
             else:
-                duration_s[:, places] = self._on(rows, operation.pause_s)[:, None]
+                # A CPU runs ahead while its GPU waits for a slower one, so the shortest pause is everyone's.
+                duration_s[:, places] = self._on(rows, operation.pause_s).min()
         tasks, edges = builder.tasks(ranks[:, None], stream, duration_s, labels, transfer), program.edges()
         builder.depend(tasks[:, edges[:, 0]], tasks[:, edges[:, 1]])
 
@@ -86,27 +89,27 @@ class Assembly:
             directions = [(OUT,), (IN,)]
         shares = (sizes_bytes / (sizes_bytes.max() or 1.0)).tolist()
         ends = list(map(End, cluster.ranks[rows].tolist(), directions, shares))
-        route, sm_share = self._priced(message.collective, float(sizes_bytes.max()), group)
+        placed = cluster.layout.group(group)
+        route, sm_share = self._priced(message.collective, float(sizes_bytes.max()), placed)
+        is_collective = message.axis not in ("pp", "gpu")
+        slowdown = float(slowdown_in_job(self._runs, message.axis, placed)) if is_collective else 1.0
         flows = (cluster.flow(phase, ends, sm_share) for phase in route.phases)
-        return self._builder.route(_scaled(flow, message) for flow in flows)
+        return self._builder.route(_scaled(flow, message.calls, slowdown) for flow in flows)
 
-    def _priced(self, collective: str, size_bytes: float, ranks: Ints) -> tuple[Route, float]:
+    def _priced(self, collective: str, size_bytes: float, group: Group) -> tuple[Route, float]:
         """The cost model's route, and the share of the GPU that kernels beside it lose."""
-        runs, group = self._runs, self._cluster.layout.group(ranks)
         key = (collective, size_bytes, group)
         if key not in self._routes:
             if collective in COPY_DIRECTIONS:
-                route = host_copy_route(runs.links, size_bytes)
-                lost = kernels.elementwise(runs.device, size_bytes, launches=0).time_s / route.time_s
+                route = host_copy_route(self._links, size_bytes)
+                lost = kernels.elementwise(self._runs.device, size_bytes, launches=0).time_s / route.time_s
             else:
-                route, lost = cheapest_route(runs.links, collective, size_bytes, group), contention(group)
+                route, lost = cheapest_route(self._links, collective, size_bytes, group), contention(group)
             self._routes[key] = route, float(lost)
         return self._routes[key]
 
 
-def _scaled(flow: Flow, message: Message) -> Flow:
-    stretch = message.calls * message.slowdown
-    uses = tuple(
-        Use(link, size_bytes * message.calls, busy_s * stretch) for link, size_bytes, busy_s in flow.uses
-    )
+def _scaled(flow: Flow, calls: float, slowdown: float) -> Flow:
+    stretch = calls * slowdown
+    uses = tuple(Use(link, size_bytes * calls, busy_s * stretch) for link, size_bytes, busy_s in flow.uses)
     return Flow(flow.latency_s * stretch, flow.moving_s * stretch, uses)

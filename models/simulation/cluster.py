@@ -81,10 +81,10 @@ class Cluster:
         return np.flatnonzero(self.row_of_rank == self.row_of_rank[link.number]).astype(np.int32)
 
     def flow(self, phase: Phase, ends: list[End], sm_share: float) -> Flow:
-        """A phase on these GPUs' links. While it moves data, it takes `sm_share` of their SMs at least."""
+        """A phase on these GPUs' links. While it moves data, it takes `sm_share` of their SMs."""
         moving_s = float(streaming_time_s(phase.loads))
         totals: dict[Link, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        for kind, size_bytes, busy_s in self._demands(phase.loads, sm_share * moving_s):
+        for kind, size_bytes, busy_s in self._demands(phase.loads, moving_s, sm_share * moving_s):
             for end in ends:
                 for link, times in self._links(kind, end, is_send=phase.pattern == "send"):
                     totals[link][0] += size_bytes * end.share * times
@@ -93,12 +93,14 @@ class Cluster:
             float(phase.latency_s), moving_s, tuple(Use(link, *sums) for link, sums in totals.items())
         )
 
-    def _demands(self, loads: tuple[Load, ...], sm_s: float) -> Iterator[tuple[str, float, float]]:
+    def _demands(
+        self, loads: tuple[Load, ...], moving_s: float, sm_s: float
+    ) -> Iterator[tuple[str, float, float]]:
         """Each kind of link with its bytes and busy seconds, for one GPU."""
         for load in loads:
             size_bytes, busy_s = float(load.size_bytes), float(load.time_s)
             if load.link == SMS:
-                sm_s = max(sm_s, busy_s)
+                sm_s = min(sm_s + busy_s, moving_s)
             elif size_bytes > 0:
                 yield DUPLEX_LINKS.get(load.link, load.link), size_bytes, busy_s
                 if load.link == "scaleout":

@@ -41,7 +41,7 @@ def layer_programs(runs: Runs, kind: str, layer: Layer) -> dict[int, Program]:
     for direction, one_pass in ((FORWARD, layer.forward), (BACKWARD, layer.backward)):
         calls = defaultdict(list)
         for exchange in layer.exchanges:
-            calls[exchange.axis] += _calls(runs, exchange, direction)
+            calls[exchange.axis] += _calls(exchange, direction)
         name = f"{kind} {DIRECTION_NAMES[direction]}"
         repeats = _repeats(runs, kind, layer) if direction == BACKWARD else []
         program = programs[direction] = _pass(name, kernels[direction], repeats, calls)
@@ -61,7 +61,7 @@ def _repeats(runs: Runs, kind: str, layer: Layer) -> list[Operation]:
     ]
 
 
-def _calls(runs: Runs, exchange: Exchange, direction: int) -> list[Call]:
+def _calls(exchange: Exchange, direction: int) -> list[Call]:
     count = np.asarray(exchange.forward_calls if direction == FORWARD else exchange.backward_calls).item()
     hidden_share, part = np.asarray(exchange.hidden_share).item(), exchange.axis
     axis = "etp" if part == "ep" and exchange.collective != "all_to_all" else part
@@ -69,10 +69,7 @@ def _calls(runs: Runs, exchange: Exchange, direction: int) -> list[Call]:
     def piece(share: float, stream: Stream) -> list[Operation]:
         if share * count == 0:
             return []
-        slowdown = float(runs.profile.transfer_slowdown)
-        message = Message(
-            axis, exchange.collective, exchange.size_bytes, share * count / ceil(count), slowdown
-        )
+        message = Message(axis, exchange.collective, exchange.size_bytes, share * count / ceil(count))
         return [Operation(f"{axis} {exchange.collective}", part, stream, message=message)]
 
     return [Call(piece(hidden_share, SIDE_STREAMS[part]), piece(1 - hidden_share, Stream.COMPUTE))] * ceil(

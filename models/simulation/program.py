@@ -35,7 +35,6 @@ class Message:
     collective: str  # or copy_in, copy_out
     size_bytes: Array  # of one call; one for all simulated GPUs, or one for each
     calls: float = 1.0  # below 1 for the hidden or the exposed part of a call
-    slowdown: float = 1.0
     stages: tuple[int, int] | None = None
 
 

@@ -1,14 +1,15 @@
 """A simulated training step, and what each GPU did in it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rackcast.models.kernels import KernelCost
-from rackcast.models.simulation.cluster import OUT, Cluster
-from rackcast.models.simulation.engine import Execution
+from rackcast.models.simulation.cluster import OUT, SMS, Cluster
+from rackcast.models.simulation.engine import Execution, execute
 from rackcast.models.simulation.graph import NONE, Floats, Ints, TaskGraph
 from rackcast.models.simulation.program import Operation, Stream
 from rackcast.models.specs.scenario import Scenario
@@ -17,6 +18,7 @@ from rackcast.models.training.layers import PARTS as LAYER_PARTS
 # The analytical model's parts, then what kernels lose to traffic beside them, and waiting for slower peers.
 PARTS = (*LAYER_PARTS, "pp", "bubble", "dp", "optimizer", "offload", "host", "contention", "waiting")
 BUBBLE, CONTENTION, WAITING = map(PARTS.index, ("bubble", "contention", "waiting"))
+UNLIMITED_SPEED = 1e9
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ class SimulatedStep:
     @property
     def row_of_rank(self) -> Ints:
         return self.cluster.row_of_rank
+
+    def without_congestion(self) -> Self:
+        """The same step on links that never fill. Kernels and traffic still share the SMs."""
+        speeds = np.array([link.speed if link.kind == SMS else UNLIMITED_SPEED for link in self.graph.links])
+        graph = replace(self.graph, routes=self.graph.routes._replace(link_speed=speeds))
+        return replace(self, graph=graph, execution=execute(graph))
 
     def tasks_of(self, rank: int) -> slice:
         """The tasks of this global rank, or of the one that stands for it."""

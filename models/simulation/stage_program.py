@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from rackcast.models.simulation.program import Program
+from rackcast.models.simulation.program import Operation, Program
 from rackcast.models.simulation.schedules import BACKWARD, FORWARD, WEIGHT_GRADIENT, Pass, stage_order
 from rackcast.models.simulation.stage_parts import STEPS, StageParts
 from rackcast.models.simulation.weight_sync import sweeps
 from rackcast.models.training import data_parallel
 from rackcast.models.training.runs import Runs
+
+NO_LAYERS = Operation("empty chunk", "host")
 
 
 class StageWriter:
@@ -67,6 +69,8 @@ class StageWriter:
 
     def _layers_in_turn(self, layers: Sequence[int], direction: int, regathers: bool, reduces: bool) -> None:
         program = self._program
+        if not layers:
+            program.run(NO_LAYERS)
         for place, layer in enumerate(layers):
             if regathers and place + 1 < len(layers):
                 self._prefetch(layers[place + 1], direction)

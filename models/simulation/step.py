@@ -54,5 +54,5 @@ def _check_size(
         raise InputError(
             f"This step has {tasks:,.0f} tasks ({microbatches:,} microbatches on {len(cluster.ranks):,} GPUs "
             f"that differ), and at most {MAX_TASKS:,} can be simulated. Lower workload.global_batch, raise "
-            "plan.micro_batch, or use `rackcast estimate`."
+            "plan.micro_batch, use cooling=reference so that more GPUs are alike, or use `rackcast estimate`."
         )

@@ -49,7 +49,7 @@ class Sweep:
 def sweeps(runs: Runs, weights: dict[str, Floats], layers: float) -> tuple[list[Sweep], list[Sweep]]:
     """A stage's gathers and its reductions, from each of its layers' weights on each axis."""
     gathers, reductions = [], []
-    hidden_share = float(runs.plan.dp_overlap.item() * runs.profile.dp_hidden_share)
+    hidden_share = float(data_parallel.overlaps(runs).item() * runs.profile.dp_hidden_share)
     is_sharded = runs.plan.zero_stage.item() > 0
     for axis, held in weights.items():
         if held.sum() == 0 or runs.group(axis).ranks == 1:
