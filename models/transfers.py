@@ -50,6 +50,14 @@ class Interconnect:
         return ciphers is not None and bool(np.ndim(ciphers.sm_share) or np.ndim(ciphers.pad_share))
 
     @property
+    def row_keys(self) -> list[Array]:
+        """Integer columns that tell apart the rows of one scenario whose co-encryption shares differ."""
+        shares = (
+            (self.protection.ciphers.sm_share, self.protection.ciphers.pad_share) if self.protection else ()
+        )
+        return [np.unique(share, return_inverse=True)[1] for share in shares if np.ndim(share)]
+
+    @property
     def pad_buffer_bytes(self) -> Array:
         """HBM that co-encryption sets aside."""
         return 0.0 if self.protection is None else self.protection.terms.pad_buffer_bytes

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rackcast.models.columns import Array
+from rackcast.models.columns import Array, take
 from rackcast.models.security.sealing import Ciphers
 from rackcast.models.security.terms import SM_SHARES
 from rackcast.models.training import data_parallel, parameters
@@ -17,6 +17,8 @@ from rackcast.models.training.step import Step, step_time
 from rackcast.models.transfers import cipher_use
 
 COMMUNICATION = (*AXES, "pp", "dp")
+BISECTIONS = 10
+TINY = np.finfo(float).tiny
 
 
 def _stage_cipher_bytes(runs: Runs) -> Array:
@@ -50,38 +52,54 @@ def _stage_cipher_bytes(runs: Runs) -> Array:
     return np.max(runs.microbatches * microbatch_bytes + sync_bytes, axis=0)
 
 
-def makeable_pad_bytes(step: Step, ciphers: Ciphers, cipher_bytes: Array) -> Array:
-    """The keystream that a step's idle SMs can make. Each idle second is spent once."""
-    terms = ciphers.terms
-    exposed_s = sum(step.breakdown_s[part] for part in COMMUNICATION)
-    # SMs that seal and open aren't idle, nor those that run the collective's own kernel.
+def _step_with(runs: Runs, ciphers: Ciphers, cipher_bytes: Array) -> tuple[Array, Array]:
+    """The step's time, and the share of its cipher bytes that its idle SMs can make pads for."""
+    step = step_time(replace(runs, links=runs.links.with_ciphers(ciphers.sm_share, ciphers.pad_share)))
+    terms, exposed_s = ciphers.terms, sum(step.breakdown_s[part] for part in COMMUNICATION)
+    # Each second is spent once: SMs that seal aren't idle, nor those that run the collective's own kernel.
     sealing_s = ciphers.sm_share * ciphers.time_s(cipher_bytes, ciphers.pad_share * cipher_bytes)
     idle_s = np.maximum((1 - SCALEUP_CONTENTION) * exposed_s - sealing_s, 0)
     # A stage's bubble comes in one piece, so it fills the buffer once at most.
     bubble_bytes = np.minimum(step.breakdown_s["bubble"] * terms.aes_bytes_per_s, terms.pad_buffer_bytes)
-    return idle_s * terms.aes_bytes_per_s + bubble_bytes
+    uses_pads = (ciphers.sm_share > 0) & (terms.pad_buffer_bytes > 0)
+    pad_bytes = uses_pads * (idle_s * terms.aes_bytes_per_s + bubble_bytes)
+    return step.time_s, pad_bytes / np.maximum(cipher_bytes, 1)
 
 
-def _settle_pads(runs: Runs, ciphers: Ciphers, cipher_bytes: Array) -> tuple[Array, Array]:
-    """The step's time and pad share. Pads shorten the very waits that make them, so this is a fixed point."""
+def _steps_with(runs: Runs, ciphers: Ciphers, cipher_bytes: Array) -> Array:
+    """`_step_with`, for shares that have leading axes of alternatives."""
+    rows = len(runs.plan)
+    sm_share, pad_share = np.broadcast_arrays(ciphers.sm_share, ciphers.pad_share)
+    if len(runs.scenarios) > 1:
+        pairs = zip(sm_share.reshape(-1, rows), pad_share.reshape(-1, rows), strict=True)
+        results = np.stack(
+            [_step_with(runs, Ciphers(ciphers.terms, *pair), cipher_bytes) for pair in pairs], 1
+        )
+    else:  # one long table costs little more than one of the alternatives
+        copies = np.arange(sm_share.size) % rows
+        flat = Ciphers(ciphers.terms, sm_share.ravel(), pad_share.ravel())
+        results = np.stack(_step_with(take(runs, copies), flat, cipher_bytes[copies]))
+    return results.reshape(2, *sm_share.shape)
 
-    def with_pads(share: Array) -> tuple[Array, Array]:
-        """The step's time, and by how much its idle time could cover more than this share."""
-        step = step_time(replace(runs, links=runs.links.with_ciphers(ciphers.sm_share, share)))
-        made_bytes = makeable_pad_bytes(step, replace(ciphers, pad_share=share), cipher_bytes)
-        return step.time_s, np.minimum(made_bytes / np.maximum(cipher_bytes, 1), 1) - share
 
-    bare_s, most = with_pads(0.0)
-    most = most * (ciphers.sm_share > 0) * (ciphers.terms.pad_buffer_bytes > 0)
-    if not np.any(most):
-        return bare_s, most
-    time_s, spare = with_pads(most)
-    if np.all(spare >= 0):
-        return time_s, most
-    # One secant step, and then down to what that step's idle time does cover.
-    share = most * most / np.maximum(most - np.minimum(spare, 0), np.finfo(float).tiny)
-    share = share + np.minimum(with_pads(share)[1], 0)
-    return with_pads(share)[0], share
+def _balance_pads(runs: Runs, ciphers: Ciphers, cipher_bytes: Array) -> tuple[Array, Array]:
+    """The step's time and pad share. Pads shorten the very waits that make them, so this is a fixed point.
+
+    The step is priced with no pads and with all. Between the two it follows the cipher's own time.
+    """
+    none_and_all = np.array([0.0, 1.0])[:, None, None]
+    times_s, covers = _steps_with(runs, replace(ciphers, pad_share=none_and_all), cipher_bytes)
+    slowest_s, fastest_s = ciphers.time_s(1.0, none_and_all)
+
+    def between(ends: Array, share: Array) -> Array:
+        gain = (slowest_s - ciphers.time_s(1.0, share)) / np.maximum(slowest_s - fastest_s, TINY)
+        return ends[0] + gain * (ends[1] - ends[0])
+
+    share = 0.0
+    for halving in range(1, BISECTIONS + 1):
+        higher = share + 0.5**halving
+        share = np.where(between(covers, higher) >= higher, higher, share)
+    return between(times_s, share), share
 
 
 def tuned(runs: Runs) -> Runs:
@@ -89,15 +107,14 @@ def tuned(runs: Runs) -> Runs:
     protection = runs.links.protection
     if protection is None or protection.ciphers.is_settled or not np.any(protection.terms.sm_share):
         return runs
-    terms, cipher_bytes = protection.terms, _stage_cipher_bytes(runs)
-    best_s, best_sms, best_pads = np.inf, 0.0, 0.0
-    for candidate in SM_SHARES if np.any(terms.tunes_sm_share) else SM_SHARES[:1]:
-        sm_share = np.where(terms.tunes_sm_share, candidate, terms.sm_share)[()]
-        time_s, pad_share = _settle_pads(runs, Ciphers(terms, sm_share), cipher_bytes)
-        best_sms = np.where(time_s < best_s, sm_share, best_sms)
-        best_pads = np.where(time_s < best_s, pad_share, best_pads)
-        best_s = np.minimum(time_s, best_s)
-    return replace(runs, links=runs.links.with_ciphers(best_sms, best_pads))
+    terms, cipher_bytes, rows = protection.terms, _stage_cipher_bytes(runs), np.arange(len(runs.plan))
+    tried = np.array(SM_SHARES if np.any(terms.tunes_sm_share) else SM_SHARES[:1])[:, None]
+    sm_shares = np.where(terms.tunes_sm_share, tried, terms.sm_share) + np.zeros(len(rows))
+    times_s, pad_shares = _balance_pads(runs, Ciphers(terms, sm_shares), cipher_bytes)
+    best = np.argmin(times_s, axis=0), rows
+    # The balance was interpolated, so keep no more pads than the step, priced in full, can make.
+    _, cover = _step_with(runs, Ciphers(terms, sm_shares[best], pad_shares[best]), cipher_bytes)
+    return replace(runs, links=runs.links.with_ciphers(sm_shares[best], np.minimum(pad_shares[best], cover)))
 
 
 def floor_runs(runs: Runs) -> Runs:
