@@ -6,7 +6,7 @@ import numpy as np
 
 from rackcast.models.columns import Array, take
 from rackcast.models.training.plans import Plans
-from rackcast.models.training.search.walk import Bounds
+from rackcast.models.training.search.queue import Bounds, joined
 
 # A bound and the time that it bounds are summed in different orders.
 ROUNDING = 1e-9
@@ -25,13 +25,6 @@ class Priced:
 
     def __len__(self) -> int:
         return len(self.score)
-
-    def joined(self, other: "Priced") -> "Priced":
-        def join(ours: object, theirs: object, key: str) -> Array:
-            return np.concatenate([getattr(ours, key), getattr(theirs, key)])
-
-        plans = Plans(**{key: join(self.plans, other.plans, key) for key in vars(self.plans)})
-        return Priced(plans, *(join(self, other, key) for key in ("score", "time_s", "memory_bytes")))
 
     def sorted_by(self, first: Array) -> "Priced":
         ties = [getattr(self.plans, key) for key in (*SIMPLICITY_KEYS, *DEGREE_KEYS, *SWITCH_KEYS)]
@@ -79,7 +72,7 @@ class Leaders:
     def offer(self, candidates: Priced) -> None:
         ranking = take(candidates, self._may_rank(candidates.score))
         if len(ranking):
-            self.best = _best(self.best.joined(ranking), self._count)
+            self.best = _best(joined([self.best, ranking]), self._count)
         joining = take(candidates, self._may_join_front(candidates.time_s, candidates.memory_bytes))
         if len(joining):
-            self.front = _front(self.front.joined(joining), self._front_slowdown)
+            self.front = _front(joined([self.front, joining]), self._front_slowdown)

@@ -12,11 +12,8 @@ from rackcast.models.training.runs import Runs
 from rackcast.models.training.search import pricing
 from rackcast.models.training.search.footprint import least_footprint
 from rackcast.models.training.search.leaders import ROUNDING, Leaders, Priced
+from rackcast.models.training.search.queue import Bounds, Nodes
 from rackcast.models.training.search.space import Level, Space
-from rackcast.models.training.search.walk import Bounds
-
-# Plans are settled in growing batches, since the first few often rule out the rest.
-FIRST_BATCH_ROWS, BATCH_GROWTH = 512, 4
 
 
 @dataclass
@@ -41,33 +38,23 @@ class Ranking:
         score = pricing.score(runs, step.time_s, lambda: step.energy_j)
         self.leaders.offer(take(Priced(plans, score, step.time_s, memory.reserved_bytes), memory.fits))
 
-    def _settle_promising(self, plans: Plans, bounds: Bounds) -> None:
-        left, count = np.argsort(bounds.score, kind="stable"), FIRST_BATCH_ROWS
-        while len(left := left[self.is_promising(take(bounds, left))]):
-            self.settle(take(plans, left[:count]))
-            left, count = left[count:], count * BATCH_GROWTH
-
-    def bound(self, level: Level, nodes: Plans) -> Bounds:
-        runs = self._runs.with_plans(nodes)
+    def bound(self, level: Level, plans: Plans) -> Bounds:
+        runs = self._runs.with_plans(plans)
         score, time_s = pricing.least_score_and_time(level, runs)
         if level < Level.OFFLOAD:
-            self.counts.families_bounded += len(nodes)
-            return Bounds(score, time_s, np.zeros(len(nodes)))
+            self.counts.families_bounded += len(plans)
+            return Bounds(score, time_s, np.zeros(len(plans)))
         memory = peak_memory(runs)
-        self.counts.plans_costed += len(nodes)
+        self.counts.plans_costed += len(plans)
         self.counts.plans_feasible += int(np.count_nonzero(memory.fits))
-        bounds = Bounds(score, time_s, np.where(memory.fits, memory.reserved_bytes, np.inf))
-        self._settle_promising(nodes, bounds)
-        return bounds
+        return Bounds(score, time_s, np.where(memory.fits, memory.reserved_bytes, np.inf))
 
-    def tighten(self, level: Level, nodes: Plans, bounds: Bounds) -> Bounds:
-        if level >= Level.OFFLOAD:
-            return bounds
+    def tighten(self, level: Level, nodes: Nodes) -> Bounds:
         # Trying every offload is dear, and pays only where it can rule out a whole layout.
         worth_knowing = 1 + ROUNDING if level == Level.LAYOUT else 0
-        least = least_footprint(self._space, self._runs, level, nodes, worth_knowing)
+        least = least_footprint(self._space, self._runs, level, nodes.plans, worth_knowing)
         fits = least.pressure <= 1 + ROUNDING
-        return replace(bounds, memory_bytes=np.where(fits, least.reserved_bytes, np.inf))
+        return replace(nodes.bounds, memory_bytes=np.where(fits, least.reserved_bytes, np.inf))
 
     def is_promising(self, bounds: Bounds) -> Array:
         return self.leaders.may_matter(bounds)

@@ -10,8 +10,9 @@ from rackcast.models.specs.topology import MAX_GPUS
 from rackcast.models.training.plans import Plans
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.search.footprint import least_footprint
+from rackcast.models.training.search.queue import Bounds, Nodes
 from rackcast.models.training.search.space import Level, Space
-from rackcast.models.training.search.walk import Bounds, walk
+from rackcast.models.training.search.walk import walk
 
 
 class _Leanest:
@@ -22,15 +23,17 @@ class _Leanest:
         self.pressure = to_beat
         self.plan: Plans | None = None
 
-    def bound(self, level: Level, nodes: Plans) -> Bounds:
-        least = least_footprint(self._space, self._runs, level, nodes, worth_knowing=self.pressure)
-        row = int(np.argmin(least.pressure))
-        if level >= Level.OFFLOAD and least.pressure[row] < self.pressure:
-            self.pressure, self.plan = least.pressure[row], take(nodes, [row])
-        return Bounds(least.pressure, np.zeros(len(nodes)), least.reserved_bytes)
+    def bound(self, level: Level, plans: Plans) -> Bounds:
+        least = least_footprint(self._space, self._runs, level, plans, worth_knowing=self.pressure)
+        return Bounds(least.pressure, np.zeros(len(plans)), least.reserved_bytes)
 
-    def tighten(self, level: Level, nodes: Plans, bounds: Bounds) -> Bounds:
-        return bounds
+    def tighten(self, level: Level, nodes: Nodes) -> Bounds:
+        return nodes.bounds
+
+    def settle(self, plans: Plans) -> None:
+        """A plan's bound is exact, and the first is the lowest."""
+        self.plan = take(plans, [0])
+        self.pressure = float(self.bound(Level.OFFLOAD, self.plan).score[0])
 
     def is_promising(self, bounds: Bounds) -> Array:
         return (bounds.score < self.pressure) & (self.plan is None or self.pressure > 1)

@@ -1,80 +1,107 @@
-"""Branch and bound: walk the tree of plans, most promising nodes first, skipping those that can't matter."""
+"""Branch and bound over the tree of plans: always work on the nodes with the lowest bound."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from rackcast.models.columns import Array, take
 from rackcast.models.training.plans import Plans
+from rackcast.models.training.search.queue import Bounds, Nodes, Queue
 from rackcast.models.training.search.space import Level, Space
 
 # Enough rows to spread the model's fixed cost for a call, and few enough to stay in cache.
 CHUNK_ROWS = 16_384
+# Settling a plan costs several times as much as bounding it.
+SETTLE_WEIGHT = 4
 
 # Called with the share of the walk that is done.
 Progress = Callable[[float], None]
 
 
-@dataclass(frozen=True)
-class Bounds:
-    """For each node, what no plan below it can beat."""
-
-    score: Array
-    time_s: Array
-    memory_bytes: Array  # 0 until it is worked out; infinite where nothing below the node fits
-
-
 class Goal(Protocol):
-    def bound(self, level: Level, nodes: Plans) -> Bounds:
-        """Bounds on the nodes. Those that are plans are also taken into account as candidates."""
+    def bound(self, level: Level, plans: Plans) -> Bounds:
+        """Cheap bounds on new nodes."""
 
-    def tighten(self, level: Level, nodes: Plans, bounds: Bounds) -> Bounds:
-        """Dearer bounds, asked for only once the first ones have failed to rule a node out."""
+    def tighten(self, level: Level, nodes: Nodes) -> Bounds:
+        """Dearer bounds, for the families that the cheap ones failed to rule out."""
+
+    def settle(self, plans: Plans) -> None:
+        """Take whole plans into account."""
 
     def is_promising(self, bounds: Bounds) -> Array:
-        """Whether a plan below each node could still change the answer."""
+        """Whether a plan at or below each node could still change the answer."""
 
 
-def _chunks(count: int) -> Iterator[slice]:
-    return (slice(start, start + CHUNK_ROWS) for start in range(0, count, CHUNK_ROWS))
+@dataclass(frozen=True)
+class _Task:
+    queue: Queue
+    work: Callable[[Nodes], None]
+    weight: Callable[[Plans], Array]  # in rows of the model
+    is_patient: bool = False  # it lets other tasks go first until it has a fair batch
+
+    def turn(self) -> tuple[bool, float]:
+        return self.is_patient and len(self.queue) < CHUNK_ROWS // (
+            2 * SETTLE_WEIGHT
+        ), self.queue.lowest_score
 
 
-def _bound_in_chunks(goal: Goal, level: Level, nodes: Plans) -> Bounds:
-    parts = [vars(goal.bound(level, take(nodes, rows))) for rows in _chunks(len(nodes))]
-    return Bounds(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+def _each(weight: int) -> Callable[[Plans], Array]:
+    return lambda plans: np.full(len(plans), weight)
 
 
-def _batches(space: Space, goal: Goal, level: Level, nodes: Plans, bounds: Bounds) -> Iterator[Array]:
-    """Rows whose children fill a chunk. Each batch is picked after the last one has raised the bar."""
-    fan_out = space.fan_out(Level(level + 1), nodes)
-    left = np.arange(len(nodes))
-    while len(left := left[goal.is_promising(take(bounds, left))]):
-        count = max(int(np.searchsorted(np.cumsum(fan_out[left]), CHUNK_ROWS, side="right")), 1)
-        yield left[:count]
-        left = left[count:]
+class _Walk:
+    """A family waits to be tightened, and then to be expanded. A whole plan waits to be settled."""
+
+    def __init__(self, space: Space, goal: Goal) -> None:
+        self._space, self._goal = space, goal
+        self._to_tighten = {level: Queue(goal.is_promising) for level in Level if level < Level.OFFLOAD}
+        self._to_expand = {level: Queue(goal.is_promising) for level in Level if level < Level.OVERLAP}
+        self._to_settle = Queue(goal.is_promising)
+        self.tasks = []  # from the root down
+        for level, queue in self._to_expand.items():
+            if level in self._to_tighten:
+                self.tasks.append(_Task(self._to_tighten[level], partial(self._tighten, level), _each(1)))
+            below = Level(level + 1)
+            expand, fan_out = partial(self._expand, below), partial(space.fan_out, below)
+            self.tasks.append(_Task(queue, expand, fan_out, is_patient=below == Level.OVERLAP))
+        settle = _Task(
+            self._to_settle, lambda nodes: goal.settle(nodes.plans), _each(SETTLE_WEIGHT), is_patient=True
+        )
+        # Plans with every overlap on are settled first, as they rule out most of those with fewer.
+        self.tasks.insert(-1, settle)
+
+    def add(self, level: Level, plans: Plans) -> None:
+        for start in range(0, len(plans), CHUNK_ROWS):
+            chunk = take(plans, slice(start, start + CHUNK_ROWS))
+            nodes = Nodes(chunk, self._goal.bound(level, chunk))
+            self._to_tighten.get(level, self._to_settle).put(nodes)
+            if level == Level.OFFLOAD:
+                self._to_expand[level].put(nodes)
+
+    def _tighten(self, level: Level, nodes: Nodes) -> None:
+        self._to_expand[level].put(Nodes(nodes.plans, self._goal.tighten(level, nodes)))
+
+    def _expand(self, level: Level, parents: Nodes) -> None:
+        self.add(level, self._space.children(level, parents.plans))
 
 
-def _descend(space: Space, goal: Goal, level: Level, nodes: Plans, progress: Progress | None = None) -> None:
-    if not len(nodes):
-        return
-    bounds = _bound_in_chunks(goal, level, nodes)
-    if level == Level.OVERLAP:
-        return
-    order, below = np.argsort(bounds.score, kind="stable"), Level(level + 1)
-    for chunk in _chunks(len(nodes)):
-        rows = order[chunk][goal.is_promising(take(bounds, order[chunk]))]
-        if not len(rows):
-            continue
-        parents = take(nodes, rows)
-        tight = goal.tighten(level, parents, take(bounds, rows))
-        for batch in _batches(space, goal, level, parents, tight):
-            _descend(space, goal, below, space.children(below, take(parents, batch)))
-            if progress:
-                done = chunk.start + batch[-1] + 1
-                progress(done / max(done, np.count_nonzero(goal.is_promising(bounds))))
+def _run(task: _Task) -> int:
+    nodes = task.queue.get(CHUNK_ROWS, task.weight) if task.queue else None
+    if nodes:
+        task.work(nodes)
+    return len(nodes or ())
 
 
 def walk(space: Space, goal: Goal, progress: Progress | None = None) -> None:
-    _descend(space, goal, Level.LAYOUT, space.layouts, progress)
+    state = _Walk(space, goal)
+    state.add(Level.LAYOUT, space.layouts)
+    # One dive to the bottom first, so that there is a plan to compare the rest with.
+    done, share = sum(_run(task) for task in state.tasks[:-1]), 0.0
+    while waiting := [task for task in state.tasks if task.queue]:
+        done += _run(min(waiting, key=_Task.turn))
+        if progress:
+            share = max(share, done / max(done + sum(len(task.queue) for task in waiting), 1))
+            progress(share)
