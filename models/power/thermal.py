@@ -65,9 +65,17 @@ def burst_share(on_s: Array, period_s: Array, tau_s: Array) -> Array:
     return np.expm1(-on_s / tau_s) / np.expm1(-period_s / tau_s)
 
 
-def is_rear(gpu: Array) -> Array:
-    """In the logged HGX servers GPUs 1, 2, 5 and 6 run hot. Each is taken to sit behind its even-odd partner."""
-    return (gpu % 4 == 1) | (gpu % 4 == 2)
+def is_rear(slot: Array) -> Array:
+    """In the logged HGX servers GPUs 1, 2, 5 and 6 run hot. They are taken to sit behind 0, 3, 4 and 7."""
+    return (slot % 4 == 1) | (slot % 4 == 2)
+
+
+def slots(scenario: Scenario, gpus: int) -> Array:
+    """The physical place of each global rank. Slots 2k and 2k + 1 share an airstream."""
+    slot = np.arange(gpus)
+    if scenario.cooling.placement == "by_slot":
+        return slot
+    return np.lexsort((is_rear(slot), slot // scenario.gpus_per_node))
 
 
 @dataclass(frozen=True)
@@ -80,12 +88,12 @@ class Seats:
 
     @classmethod
     def of(cls, scenario: Scenario, gpus: int) -> Self:
-        """A GPU keeps its draw when the cluster grows."""
-        draws = np.random.default_rng(scenario.seed).standard_normal((gpus, 2))
+        """By global rank. A slot keeps its draw when the cluster grows or the ranks move."""
+        slot, cooling = slots(scenario, gpus), scenario.cooling
+        draws = np.random.default_rng(scenario.seed).standard_normal((gpus, 2))[slot]
         draws = np.clip(draws, -MOST_DEVIATIONS, MOST_DEVIATIONS)
-        index, cooling = np.arange(gpus), scenario.cooling
         return cls(
-            rear=is_rear(index) & (index ^ 1 < gpus),
+            rear=is_rear(slot) & (slot ^ 1 < gpus),
             resistance=1 + cooling.resistance_spread * draws[:, 0],
             appetite=1 + cooling.power_spread * draws[:, 1],
         )

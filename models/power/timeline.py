@@ -11,7 +11,7 @@ from rackcast.models.columns import Array, distinct_rows, take
 from rackcast.models.kernels import HALF_BYTES, TINY, KernelCost
 from rackcast.models.power.chip import Activity, Chip
 from rackcast.models.power.governor import WINDOW_S, Governed, Load, clock_ratio, highest_under
-from rackcast.models.power.thermal import HeatPath, Seats
+from rackcast.models.power.thermal import HeatPath, Seats, slots
 from rackcast.models.power.work import Work
 from rackcast.models.specs.scenario import Scenario
 
@@ -20,8 +20,8 @@ Result = TypeVar("Result")
 SAMPLES_PER_WINDOW = 5
 # Over all GPUs that differ. Past this many, windows lengthen, and bursts are averaged away.
 MOST_WINDOWS = 200_000
-SETTLED_CHANGE = 0.005
-MOST_ROUNDS = 4
+SETTLED_CHANGE = 0.01
+MOST_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,20 @@ class _Cluster:
     chip: Chip
     path: HeatPath
     seats: Seats
+    slots: Array
+
+    @classmethod
+    def of(cls, scenario: Scenario, gpus: Array, element_bytes: float) -> "_Cluster":
+        size = max(scenario.topology.gpus, int(gpus.max()) + 1)
+        chip, seats = Chip.of(scenario, element_bytes=element_bytes), take(Seats.of(scenario, size), gpus)
+        return cls(gpus, chip, HeatPath.of(scenario), seats, slots(scenario, size)[gpus])
 
     @cached_property
     def _partners(self) -> Array:
         """The GPU that shares each one's airstream. One that wasn't recorded is taken to do the same."""
-        order, wanted = np.argsort(self.gpus), self.gpus ^ 1
-        found = order[np.minimum(np.searchsorted(self.gpus, wanted, sorter=order), len(order) - 1)]
-        return np.where(self.gpus[found] == wanted, found, np.arange(len(order)))
+        order, wanted = np.argsort(self.slots), self.slots ^ 1
+        found = order[np.minimum(np.searchsorted(self.slots, wanted, sorter=order), len(order) - 1)]
+        return np.where(self.slots[found] == wanted, found, np.arange(len(order)))
 
     def _kinds(self, work: Work) -> tuple[Array, Array]:
         """One GPU of each kind, and each GPU's kind. Those of a kind share their work and their seat."""
@@ -127,15 +134,13 @@ class _Cluster:
         activity = self._activity(work, chosen)
         load, length = _default_load(chip, Activity(*map(_windowed, vars(activity).values())), ran_at[chosen])
 
-        def air_c(power_w: Array) -> Array:
-            return path.inlet_c + seats.rear * path.exhaust_c_per_w * power_w.mean(axis=1)[in_front, None]
-
         governed = load.under(chip.held_w, seats.appetite)
-        caps_w = _thermal_caps_w(path, seats, air_c(governed.power_w), governed.power_w, work.span_s)
+        # A GPU's exhaust carries the energy of its work, however long it is held up by others or by heat.
+        work_w = ((governed.power_w - chip.waiting_w) * length * governed.stretch).mean(axis=1)
+        exhaust_w = np.minimum(chip.waiting_w + work_w, governed.power_w.mean(axis=1))
+        air_c = path.inlet_c + seats.rear * path.exhaust_c_per_w * exhaust_w[in_front, None]
+        caps_w = _thermal_caps_w(path, seats, air_c, governed.power_w, work.span_s)
         if np.isfinite(caps_w).any():
-            # A front GPU that is capped too sends less heat back.
-            exhausting_w = np.minimum(governed.power_w, caps_w)
-            caps_w = _thermal_caps_w(path, seats, air_c(exhausting_w), governed.power_w, work.span_s)
             governed = load.under(np.minimum(caps_w, chip.held_w), seats.appetite)
         rise_c = seats.resistance * path.settled_rise_c(governed.power_w, work.span_s)
         compute, added = (
@@ -147,10 +152,16 @@ class _Cluster:
             span_s=work.span_s,
             power_w=_sample_power_w(chip, activity, governed),
             clock_mhz=_sampled(governed.clock * chip.max_clock_mhz),
-            temperature_c=_sampled(air_c(governed.power_w) + rise_c),
+            temperature_c=_sampled(air_c + rise_c),
             clock_ratio=clock_ratio(compute, added),
             thermally_throttled=np.isfinite(caps_w[:, 0]),
         )
+
+
+def _slowest_alike(ratios: Array, kind: Array) -> Array:
+    slowest = np.full(kind.max() + 1, np.inf)
+    np.minimum.at(slowest, kind, ratios)
+    return slowest[kind]
 
 
 def settle(
@@ -164,14 +175,19 @@ def settle(
     `gpus` are global ranks, and `run` takes a clock ratio for each. With the reference cooling and the
     default limit every ratio stays 1, and the step runs once.
     """
-    seats = take(Seats.of(scenario, max(scenario.topology.gpus, int(gpus.max()) + 1)), gpus)
-    cluster = _Cluster(gpus, Chip.of(scenario, element_bytes=element_bytes), HeatPath.of(scenario), seats)
-    ratios = np.ones(len(gpus))
-    for round_number in range(MOST_ROUNDS):
-        result, work = run(ratios)
-        tracks = cluster.tracks(work, ratios)
-        wanted = tracks.clock_ratio[tracks.row_of_gpu]
-        if np.abs(wanted / ratios - 1).max() <= (SETTLED_CHANGE if round_number else 0.0):
+    cluster, ran_at = _Cluster.of(scenario, gpus, element_bytes), np.ones(len(gpus))
+    result, work = run(ran_at)
+    tracks, alike = cluster.tracks(work, ran_at), work.timeline_of_gpu
+    # GPUs that do the same work wait for the slowest of them. Running them all at its clock gives nearly the
+    # same step, and far sooner, so only the last run gives each its own.
+    for _ in range(MOST_ROUNDS):
+        pace = _slowest_alike(tracks.clock_ratio[tracks.row_of_gpu], alike)
+        if np.abs(pace / ran_at - 1).max() <= SETTLED_CHANGE:
             break
-        ratios = wanted
-    return result, tracks
+        ran_at, (result, work) = pace, run(pace)
+        tracks = cluster.tracks(work, ran_at)
+    own = tracks.clock_ratio[tracks.row_of_gpu]
+    if np.array_equal(own, ran_at):
+        return result, tracks
+    result, work = run(own)
+    return result, cluster.tracks(work, own)

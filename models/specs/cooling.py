@@ -20,6 +20,10 @@ class Cooling(Spec):
         le=10,
         description="How much a front GPU warms the air of the one behind it, over the fitted amount.",
     )
+    placement: Literal["by_slot", "front_first"] = Field(
+        "by_slot",
+        description="`front_first` gives a server's first ranks to its front GPUs, the rest to the rear.",
+    )
     resistance_spread: Share = Field(
         0, le=0.2, description="Deviation over mean of thermal resistance, between GPUs."
     )
@@ -37,7 +41,7 @@ class PowerFit(Spec):
     tensor_w: NonNegative = Field(700, description="Tensor cores at their peak rate.")
     hbm_w: NonNegative = Field(450, description="Memory traffic at its peak rate.")
     hbm_core_share: Share = Field(
-        0.7, description="The part of that spent in the core, at the core's voltage."
+        0.7, description="Its part at the core's voltage. Assumed: the stacks take 5 pJ a bit."
     )
     link_w: NonNegative = Field(60, description="Links and their kernels during a transfer. Assumed.")
     energy_floor: Share = Field(

@@ -1,0 +1,152 @@
+"""Fits the power and thermal constants.
+
+Watts come from the project's own H100 kernels, and the voltage curve from one published clock sweep.
+No training, kernel or serving row of power.csv takes part, nor its throughput sweep: those validate the fit.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import least_squares
+
+from rackcast.models import kernels
+from rackcast.models.columns import Array, Columns
+from rackcast.models.kernels import Device, Heads, KernelCost
+from rackcast.models.power.chip import FITTED_TDP_W, Activity, Chip
+from rackcast.models.power.thermal import is_rear
+from rackcast.models.specs.calibration import Calibration
+from rackcast.models.specs.cooling import PowerFit
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.units import US
+from rackcast.pipeline.calibration.kernels import _own_rows as own_rows
+from rackcast.pipeline.prediction.kernels import Kernel, kernel_of
+from rackcast.pipeline.prediction.rows import Names, each_row
+from rackcast.traces import measured
+
+CLOCK_SWEEP_SOURCE = "ujeniya2026"
+# In longer bursts the clock moves within the period, so its mean says nothing about the kernels' voltage.
+MOST_BURST_GEMMS = 8
+GPUS_PER_SERVER = 8
+SIGNIFICANT_DIGITS = 3
+# Name -> (lowest, highest)
+FITTED = {
+    "compute_w": (0, 1000),
+    "tensor_w": (0, 3000),
+    "hbm_w": (0, 1000),
+}
+_MEMORY_SHARE = r"memory share (\d+) W"
+_THERMAL_FITS = {
+    "two_fast_r": "fast_c_per_w",
+    "two_fast_tau_s": "fast_tau_s",
+    "two_slow_r": "slow_c_per_w",
+    "two_slow_tau_s": "slow_tau_s",
+}
+
+
+def kernel_cost(device: Device, kernel: Kernel) -> KernelCost:
+    heads = Heads(kernel.heads, kernel.kv_heads, kernel.head_dim, kernel.head_dim)
+    if kernel.op == "gemm":
+        shape = (kernel.m, kernel.n, kernel.k, kernel.element_bytes)
+        return kernels.gemm(device, *shape, groups=kernel.groups, casts_input=not kernel.bare)
+    if kernel.op == "elementwise":
+        return kernels.elementwise(device, kernel.hbm_bytes)
+    if kernel.op == "attention_decode":
+        return kernels.decode_attention(device, kernel.batch, kernel.seq_len, heads)
+    tokens, backward = kernel.seq_len, kernel.op == "attention_backward"
+    return kernels.attention(
+        device, kernel.batch, tokens, tokens, heads, backward=backward, flash2=kernel.flash2
+    )
+
+
+def _own_measurements() -> pd.DataFrame:
+    """Each row with its family, and the share of its time in which the kernel runs."""
+    rows = own_rows(measured.load("own/kernels")).assign(calls=1, duty=1.0)
+    rows["family"] = rows["op"].str.partition("_")[0]
+    bursts = measured.load("own/bursts").query(f"gemms <= {MOST_BURST_GEMMS}")
+    duty = 1 - bursts["pause_us"] / bursts["time_us"]
+    bursts = bursts.assign(op="gemm", dtype="bf16", family="bursts", calls=bursts["gemms"], duty=duty)
+    return pd.concat([rows, bursts], ignore_index=True)
+
+
+def _activity(rows: pd.DataFrame, scenario: Scenario, names: Names) -> Activity:
+    listed = list(each_row(rows, lambda row: kernel_of(row, names))[0].values())
+    device = Device.of(scenario)
+    cost, time_s = (
+        Columns([kernel_cost(device, kernel) for kernel in listed]),
+        rows["time_us"].to_numpy() * US,
+    )
+    calls, compute_s = (
+        rows["calls"].to_numpy(),
+        cost.compute_s / cost.time_s * time_s * rows["duty"].to_numpy(),
+    )
+    work = KernelCost(compute_s=compute_s, flops=cost.flops * calls, hbm_bytes=cost.hbm_bytes * calls)
+    return Chip.of(scenario, element_bytes=Columns(listed).element_bytes).activity(work, 0.0, time_s)
+
+
+def _energy_floor(chip: Chip) -> float:
+    """From one workload at six clocks, whose core power is a constant plus a multiple of f V^2.
+
+    The project's kernels can't give it: at one power limit, the clock changes only when the kernel does.
+    """
+    sweep = measured.load("power").query(f"source_id == '{CLOCK_SWEEP_SOURCE}'")
+    clock = sweep["sm_clock_mhz"].to_numpy() / chip.max_clock_mhz
+    core_w = (sweep["mean_power_w"] - sweep["note"].str.extract(_MEMORY_SHARE)[0].astype(float)).to_numpy()
+    rising = replace(chip, energy_floor=0.0).energy_ratio(clock)
+    terms = np.column_stack([np.ones_like(clock), clock, clock * rising]) / core_w[:, None]
+    _, floor_w, rising_w = np.linalg.lstsq(terms, np.ones_like(clock))[0]
+    return float(floor_w / (floor_w + rising_w))
+
+
+def _fit_watts(calibration: Calibration) -> dict[str, float]:
+    names, rows = Names(calibration=calibration), _own_measurements()
+    scenario = Scenario(
+        hardware=names.gpu("h100_sxm"), model=names.model("llama3_8b"), calibration=calibration
+    )
+    own = measured.load("own/kernels")
+    clock_w = (
+        own.loc[own["op"] == "idle_with_context", "mean_power_w"].item() - scenario.hardware.idle_power_w
+    )
+    floor = _energy_floor(Chip.of(scenario))
+    base = replace(Chip.of(scenario), clock_w=clock_w, energy_floor=floor)
+    activity, power_w = _activity(rows, scenario, names), rows["mean_power_w"].to_numpy()
+    clock = rows["sm_clock_mhz"].to_numpy() / base.max_clock_mhz
+    core_share = PowerFit().hbm_core_share
+    # Each family counts the same, however many rows it has.
+    weights = rows.groupby("family")["op"].transform("size").to_numpy() ** -0.5
+
+    def errors(values: Array) -> Array:
+        compute_w, tensor_w, hbm_w = values
+        memory = {"hbm_core_w": hbm_w * core_share, "hbm_stack_w": hbm_w * (1 - core_share)}
+        chip = replace(base, compute_w=compute_w, tensor_w=tensor_w, **memory)
+        return weights * (chip.power_w(activity, clock) / power_w - 1)
+
+    start = [getattr(PowerFit(), name) for name in FITTED]
+    values = least_squares(errors, start, bounds=tuple(zip(*FITTED.values(), strict=True)), x_scale=start).x
+    held_w = np.median(power_w[(clock < 1) & (rows["family"] == "gemm")])
+    return dict(zip(FITTED, values, strict=True)) | {
+        "clock_w": clock_w,
+        "energy_floor": floor,
+        "held_share": held_w / FITTED_TDP_W,
+    }
+
+
+def _thermal_constants() -> dict[str, float]:
+    """Medians over the front GPUs. What the rear ones run hotter at full power is the exhaust's doing."""
+    fits = measured.load("thermal_fits").rename(columns=_THERMAL_FITS)
+    # In a job that rents half a server, the indices don't say where its GPUs sit.
+    fits = fits[fits.groupby("run")["gpu_index"].transform("size") == GPUS_PER_SERVER]
+    rear = is_rear(fits["gpu_index"])
+    settled_c = fits["two_intercept_c"] + (fits["fast_c_per_w"] + fits["slow_c_per_w"]) * FITTED_TDP_W
+    excess_c = settled_c[rear].median() - settled_c[~rear].median()
+    poles = {name: fits[name][~rear].median() for name in _THERMAL_FITS.values()}
+    return poles | {"exhaust_c_per_w": excess_c / FITTED_TDP_W}
+
+
+def _rounded(values: dict[str, float]) -> dict[str, float]:
+    return {name: float(f"{round(value, 6):.{SIGNIFICANT_DIGITS}g}") for name, value in values.items()}
+
+
+def fit_power(calibration: Calibration) -> PowerFit:
+    """It reads the kernel fit, for the share of each kernel's time that is compute-bound."""
+    return PowerFit().changed(**_rounded(_fit_watts(calibration) | _thermal_constants()))
