@@ -1,6 +1,6 @@
 """Specs as table columns, so that one formula serves one scenario or thousands."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -61,6 +61,10 @@ def distinct_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
         key, span = key * radix + column, span * radix
     _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
     return first, inverse
+
+
+def look_up(table: Mapping[str, float], names: Array) -> Array:
+    return np.select([names == name for name in table], list(table.values()))
 
 
 def smooth_max(a: Array, b: Array) -> Array:

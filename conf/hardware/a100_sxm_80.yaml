@@ -13,3 +13,4 @@ idle_power_w: 60
 pcie_gb_per_s: 32
 scaleup_gb_per_s: 300
 power_limit_w: null
+mesh_board_gpus: 4  # the four-GPU HGX board has no NVSwitch

@@ -16,3 +16,4 @@ pcie_gb_per_s: 64
 scaleup_gb_per_s: 450
 in_switch_reduction: true
 power_limit_w: null
+mesh_board_gpus: 4  # the four-GPU HGX board has no NVSwitch

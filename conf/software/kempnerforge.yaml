@@ -4,7 +4,7 @@ flash_attention: true
 compiled: true
 dispatcher: all_to_all
 family: pytorch_family
-attention_kernel: flash2
+tuned_attention_year: 2026  # when PyTorch began to prefer cuDNN on Hopper
 selective_recompute: alternate_gemms
 recompute_stops_early: true
 regathers_inputs: false
@@ -14,3 +14,4 @@ splits_loss: false
 gathers_per_projection: true
 reshards_in_pipeline: true
 reduces_every_microbatch: false
+loss: eager

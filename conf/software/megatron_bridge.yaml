@@ -3,7 +3,7 @@ name: megatron_bridge
 flash_attention: true
 compiled: false
 fused_kernels: true
-dispatcher: all_to_all
+dispatcher: hybrid_ep
 family: megatron_family
 gradient_bytes: 2
 reduction_bytes: 2

@@ -6,5 +6,5 @@ fused_kernels: true
 dispatcher: all_to_all
 aliases: [deepspeed]
 attention_kernel: flash2
-fused_loss: false
+loss: eager_fp32
 family: megatron_family

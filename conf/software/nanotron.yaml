@@ -5,6 +5,8 @@ compiled: false
 fused_kernels: true
 dispatcher: all_to_all
 attention_kernel: flash2
-fused_loss: false
+loss: eager_fp32
 balances_head: true
 gradient_bytes: 6
+logs_first_stage_memory: true
+overlaps_zero1: false

@@ -45,10 +45,12 @@ class Wiring:
         oversubscription = 1.0 if topology.kind == "full_flat" else topology.oversubscription
         down_ports = topology.switch_radix // 2
         is_rail_optimized = topology.kind == "rail_optimized"
-        is_mesh = gpu.scaleup_kind == "mesh"
-        scaleup_bytes_per_s = (
-            gpu.scaleup_gb_per_s * GB * (PCIE_PEER_SHARE if gpu.scaleup_kind == "pcie" else 1)
-        )
+        kind, scaleup_bytes_per_s = scenario.scaleup_kind, gpu.scaleup_gb_per_s * GB
+        if kind == "pcie":
+            scaleup_bytes_per_s = min(scaleup_bytes_per_s, gpu.pcie_gb_per_s * GB) * PCIE_PEER_SHARE
+        is_mesh = kind == "mesh"
+        # A board without a switch divides each GPU's links among its peers.
+        mesh_gb_per_s = gpu.mesh_link_gb_per_s or gpu.scaleup_gb_per_s / max(scenario.scaleup_domain - 1, 1)
         forced = topology.in_network_collectives
         return cls(
             gpus=topology.gpus,
@@ -59,10 +61,9 @@ class Wiring:
             oversubscription=oversubscription,
             is_mesh=is_mesh,
             scaleup_bytes_per_s=scaleup_bytes_per_s,
-            peer_bytes_per_s=(gpu.mesh_link_gb_per_s or 0) * GB if is_mesh else scaleup_bytes_per_s,
+            peer_bytes_per_s=mesh_gb_per_s * GB if is_mesh else scaleup_bytes_per_s,
             nic_bytes_per_s=scenario.nic_bytes_per_s,
-            scaleup_reduces=gpu.scaleup_kind == "switch"
-            and (gpu.in_switch_reduction if forced is None else forced),
+            scaleup_reduces=kind == "switch" and (gpu.in_switch_reduction if forced is None else forced),
             scaleout_reduces=topology.fabric == "infiniband_sharp" if forced is None else forced,
         )
 

@@ -75,28 +75,38 @@ class ScaleOutRates(Spec):
 class SoftwareRates(Spec):
     """The eight fitted values of one framework."""
 
-    matrix_slowdown: float = fitted(1, 0.75, 1.8, "GEMM and attention time in a job over a benchmark's.")
+    gemm_slowdown: float = fitted(1, 0.75, 1.8, "GEMM time in a job over a benchmark's.")
+    attention_slowdown: float = fitted(1, 0.6, 3, "The same for attention.")
     elementwise_passes: float = fitted(1.3, 0.4, 6, "Elementwise traffic over that of the listed kernels.")
-    host_launch_us: float = fitted(15, 1, 200, "CPU time to issue one kernel.")
-    transfer_slowdown: float = fitted(1.15, 0.7, 4, "Blocking collectives in a job over nccl-tests.")
+    host_launch_us: float = fitted(30, 2, 300, "CPU time for each listed kernel, with the Python around it.")
+    transfer_slowdown: float = fitted(1.15, 0.7, 4, "Collectives in a job over nccl-tests.")
     tp_hidden_share: float = fitted(0.6, 0.02, 1, "TP traffic that overlap can hide.")
     dp_hidden_share: float = fitted(0.8, 0.02, 1, "DP traffic that overlap can hide.")
-    routing_passes: float = fitted(1.5, 0.3, 12, "MoE routing traffic over that of fused kernels.")
     activation_factor: float = fitted(1.05, 0.5, 2.5, "Activations kept over the listed tensors.")
 
 
 class StepRates(Spec):
     """Fitted values that all frameworks share."""
 
-    eager_passes: float = fitted(2, 1, 6, "Elementwise traffic and launches without fusion, over with.")
+    eager_passes: float = fitted(2, 1, 6, "Elementwise traffic without fusion, over with.")
+    eager_launches: float = fitted(2, 1, 10, "CPU time for a layer without fusion, over with.")
     cast_passes: float = fitted(1, 0.2, 4, "fp8 cast traffic in training over one cast and transpose.")
     expert_slowdown: float = fitted(1.1, 0.9, 2.5, "A grouped GEMM over the same tiles in one GEMM.")
+    expert_launches: float = fitted(0.1, 0.005, 1, "CPU time for one expert's GEMM, over a listed kernel's.")
+    routing_passes: float = fitted(1.5, 0.3, 12, "MoE routing traffic over that of fused kernels.")
+    remote_tp_slowdown: float = fitted(
+        1.2, 1, 4, "More for TP across nodes, where each call waits on a proxy."
+    )
     expert_load_cv: float = fitted(0.4, 0.02, 2, "Deviation over mean of an expert's load, dropless.")
     cp_hidden_share: float = fitted(0.7, 0.02, 1, "Ring attention traffic that attention can hide.")
     ep_hidden_share: float = fitted(0.8, 0.02, 1, "All-to-all traffic that overlap can hide.")
     rank_jitter: float = fitted(0.01, 0.0005, 0.08, "Deviation over mean of a GPU's speed.")
     step_overhead_ms: float = fitted(10, 0.5, 200, "Data loading, logging and synchronisation in a step.")
-    fragmentation: float = fitted(0.1, 0.005, 0.6, "Reserved but unused memory, over activations.")
+    fragmentation: float = fitted(0.05, 0.005, 0.5, "Memory lost between live tensors, over activations.")
+    cached_transients: float = fitted(
+        1, 0.05, 6, "Freed blocks that the allocator keeps, over short-lived ones."
+    )
+    cached_buffers: float = fitted(2, 0.1, 30, "The same for collectives' buffers, which are freed late.")
     runtime_gib: float = fitted(3, 0.5, 10, "CUDA context and communication buffers.")
 
 

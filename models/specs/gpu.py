@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from rackcast.models.specs.base import Count, NonNegative, Positive, Spec
 
+ScaleUpKind = Literal["switch", "mesh", "pcie"]
+
 
 class Gpu(Spec):
     name: str = Field("custom", description="Label in results.")
@@ -32,13 +34,12 @@ class Gpu(Spec):
     idle_power_w: NonNegative = Field(85, description="Power with nothing running.")
     slowdown_temperature_c: Positive = Field(89, description="Temperature at which the clock is cut.")
     pcie_gb_per_s: Positive = Field(64, description="Host link, one direction.")
-    scaleup_kind: Literal["switch", "mesh", "pcie"] = Field(
-        "switch", description="How the GPUs of a scale-up domain are joined."
-    )
+    scaleup_kind: ScaleUpKind = Field("switch", description="How the GPUs of a scale-up domain are joined.")
     scaleup_gb_per_s: Positive = Field(description="All scale-up ports of one GPU, one direction.")
     mesh_link_gb_per_s: Positive | None = Field(None, description="In a mesh, the link to one peer.")
     in_switch_reduction: bool = Field(False, description="Whether the scale-up switch can reduce (NVLS).")
     gpus_per_node: Count = Field(8, description="GPUs in the usual server.")
+    mesh_board_gpus: Count | None = Field(None, description="Servers of this many GPUs have no switch.")
     rack_domain: Count | None = Field(None, description="Scale-up domain, where it spans several servers.")
     second_tier_gib: NonNegative = Field(256, description="Host or second-tier memory for each GPU.")
     second_tier_gb_per_s: Positive | None = Field(

@@ -8,7 +8,7 @@ from rackcast.models.specs.calibration import Calibration
 from rackcast.models.specs.cooling import Cooling
 from rackcast.models.specs.cost import Cost
 from rackcast.models.specs.faults import Faults
-from rackcast.models.specs.gpu import Gpu
+from rackcast.models.specs.gpu import Gpu, ScaleUpKind
 from rackcast.models.specs.model import Model
 from rackcast.models.specs.plan import Plan
 from rackcast.models.specs.replay import Replay
@@ -56,6 +56,11 @@ class Scenario(Spec):
     @property
     def scaleup_domain(self) -> int:
         return self.topology.scaleup_domain or self.hardware.rack_domain or self.gpus_per_node
+
+    @property
+    def scaleup_kind(self) -> ScaleUpKind:
+        is_mesh_board = self.gpus_per_node == self.scaleup_domain == self.hardware.mesh_board_gpus
+        return self.topology.scaleup_kind or ("mesh" if is_mesh_board else self.hardware.scaleup_kind)
 
     @property
     def nic_bytes_per_s(self) -> float:

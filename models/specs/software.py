@@ -16,6 +16,7 @@ class Software(Spec):
     attention_kernel: Literal["tuned", "flash2"] = Field(
         "tuned", description="`tuned` is cuDNN or FlashAttention-3; `flash2` doesn't use Hopper's features."
     )
+    tuned_attention_year: int = Field(2024, description="Measured runs from before this year used `flash2`.")
     compiled: bool = Field(True, description="A compiler fuses the elementwise work.")
     fused_kernels: bool = Field(False, description="Hand-written kernels fuse it, compiled or not.")
     dispatcher: Literal["all_to_all", "deepep", "hybrid_ep"] = Field(
@@ -29,7 +30,9 @@ class Software(Spec):
     recompute_stops_early: bool = Field(
         False, description="Recomputation skips a layer's last GEMM, whose output backward doesn't need."
     )
-    fused_loss: bool = Field(True, description="Cross-entropy works in place on the 16-bit logits.")
+    loss: Literal["fused", "eager", "eager_fp32"] = Field(
+        "fused", description="Cross-entropy in one kernel, in several, or in several on an fp32 copy."
+    )
     splits_loss: bool = Field(True, description="Under TP the logits stay split by vocabulary.")
     gathers_per_projection: bool = Field(
         False, description="Each of Q, K, V, gate and up gathers its own input under TP."
@@ -39,6 +42,7 @@ class Software(Spec):
         True, description="Under TP, backward gathers GEMM inputs again, and overlaps that with its GEMMs."
     )
     splits_pipeline_sends: bool = Field(True, description="Each TP rank sends only its share to a stage.")
+    overlaps_zero1: bool = Field(True, description="`plan.dp_overlap` works with ZeRO-1 too.")
     reshards_in_pipeline: bool = Field(
         False, description="With ZeRO-3 and a pipeline, weights are gathered again for each microbatch."
     )
@@ -54,3 +58,7 @@ class Software(Spec):
     logs_first_stage_memory: bool = Field(
         False, description="Its logs give rank 0's memory, whichever stage prints the loss."
     )
+
+    @property
+    def is_fused(self) -> bool:
+        return self.compiled or self.fused_kernels

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rackcast.models.specs.base import Count, Positive, Share, Spec
+from rackcast.models.specs.gpu import ScaleUpKind
 
 MAX_GPUS = 2**24
 Efficiency = Annotated[Share, Field(gt=0)]
@@ -22,6 +23,9 @@ class Topology(Spec):
     gpus_per_node: Count | None = Field(None, description="GPUs in a server; null takes the hardware's.")
     scaleup_domain: Count | None = Field(
         None, description="GPUs that share scale-up links; null takes the hardware's rack, else the server."
+    )
+    scaleup_kind: ScaleUpKind | None = Field(
+        None, description="`switch`, `mesh` or `pcie` (no NVLink); null follows the hardware and server size."
     )
     nic_gbps_per_gpu: Positive | None = Field(
         400, description="Scale-out rate of each GPU in Gb/s; null means the scale-up rate."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rackcast.models.columns import Array
+from rackcast.models.columns import Array, look_up
 from rackcast.models.kernels import HALF_BYTES
 from rackcast.models.training import parameters
 from rackcast.models.training.operators import local_logits
@@ -14,8 +14,8 @@ from rackcast.models.training.runs import Runs
 
 # The softmax's output, the dropout's, and its mask (Korthikanti et al., 2022).
 SCORE_BYTES = 5
-# Fused: the logits and their gradient. Unfused: the logits, an fp32 copy and its gradient.
-FUSED_LOGIT_BYTES, UNFUSED_LOGIT_BYTES = 4, 10
+# The logits and their gradient; unfused, the log-softmax and its gradient too, or an fp32 copy and its.
+LOGIT_BYTES = {"fused": 4, "eager": 8, "eager_fp32": 10}
 ACTIVATION_KEYS = ("micro_batch", "tp", "cp", "ep", "etp", "sequence_parallel", "recompute")
 
 
@@ -73,7 +73,7 @@ def _activations(runs: Runs) -> Activations:
     # Backward holds the gradients of the MLP's inner tensors, and a gathered input and gradient.
     gradients = model.mlp_matrices * np.where(is_moe, moe_inner, dense_inner) + 2 * runs.tokens * model.hidden
     factor = runs.profile.activation_factor
-    logit_bytes = np.where(runs.software.fused_loss, FUSED_LOGIT_BYTES, UNFUSED_LOGIT_BYTES)
+    logit_bytes = look_up(LOGIT_BYTES, runs.software.loss)
     return Activations(
         dense_bytes * factor,
         moe_bytes * factor,

@@ -9,13 +9,13 @@ from rackcast.models.columns import Array
 from rackcast.models.kernels import HALF_BYTES, KernelCost
 from rackcast.models.network.placement import Group
 from rackcast.models.training import parameters
-from rackcast.models.training.exchanges import contention
+from rackcast.models.training.exchanges import contention, slowdown_in_job
 from rackcast.models.training.parameters import Held
 from rackcast.models.training.pipeline import neighbours
 from rackcast.models.training.plans import AUTO_BUCKET
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.stages import critical_stages
-from rackcast.models.transfers import transfer_time_s
+from rackcast.models.transfers import sm_contention, transfer_time_s
 from rackcast.models.units import MIB
 
 # Megatron's default bucket, in parameters: the larger of these, the second for each rank.
@@ -38,11 +38,15 @@ class Sync:
     reduce_s: Array  # all calls of an all-reduce (ZeRO-0) or a reduce-scatter of gradients
 
 
+def overlaps(runs: Runs) -> Array:
+    return runs.plan.dp_overlap & ((runs.plan.zero_stage != 1) | runs.software.overlaps_zero1)
+
+
 def sync(runs: Runs, axis: str, held: Array, layers: Array) -> Sync:
     plan, links, group = runs.plan, runs.links, runs.group(axis)
     reduction_bytes = runs.software.reduction_bytes
     bucketed = np.ceil(held / np.maximum(BUCKET_PARAMETERS, BUCKET_PARAMETERS_PER_RANK * group.ranks))
-    usual = np.where(plan.zero_stage >= 2, layers, np.where(plan.dp_overlap, bucketed, 1))
+    usual = np.where(plan.zero_stage >= 2, layers, np.where(overlaps(runs), bucketed, 1))
     given = np.ceil(held * reduction_bytes / np.maximum(plan.bucket_mib * MIB, 1))
     calls = np.maximum(np.where(plan.bucket_mib == AUTO_BUCKET, usual, given), 1)
     gather_bytes, reduce_bytes = held * HALF_BYTES / calls, held * reduction_bytes / calls
@@ -52,7 +56,7 @@ def sync(runs: Runs, axis: str, held: Array, layers: Array) -> Sync:
             plan.zero_stage == 0, transfer_time_s(links, "all_reduce", reduce_bytes, group), reduce_s
         )
     gather_s = (plan.zero_stage > 0) * transfer_time_s(links, "all_gather", gather_bytes, group)
-    made = calls * (held > 0)
+    made = calls * (held > 0) * slowdown_in_job(runs, axis, group)
     return Sync(axis, group, calls, gather_bytes, reduce_bytes, made * gather_s, made * reduce_s)
 
 
@@ -63,8 +67,11 @@ def gathers_every_microbatch(runs: Runs) -> Array:
 
 def reduces_every_microbatch(runs: Runs) -> Array:
     plan, software = runs.plan, runs.software
-    keeps_stage = (plan.zero_stage == 3) & ~gathers_every_microbatch(runs)
-    return (plan.zero_stage >= 2) & software.reduces_every_microbatch & ~keeps_stage
+    # A pipeline that frees its weights after each microbatch can't keep whole gradients either.
+    in_pipeline = np.where(
+        plan.zero_stage == 3, software.reshards_in_pipeline, software.reduces_every_microbatch
+    )
+    return (plan.zero_stage >= 2) & np.where(plan.pp > 1, in_pipeline, software.reduces_every_microbatch)
 
 
 def optimizer_parameters(runs: Runs, held: Held) -> Array:
@@ -116,7 +123,9 @@ def _replication(runs: Runs) -> Replication:
         sum(one.gather_s for one in syncs),
         sum(one.reduce_s for one in syncs),
         syncs[0].calls + sum(one.calls * (expert > 0) for one in syncs[1:]),
-        contention(syncs[0].group),
+        contention(
+            syncs[0].group, sm_contention(runs.links, "reduce_scatter", syncs[0].reduce_bytes, syncs[0].group)
+        ),
         tied_embedding_time_s(runs),
         optimizer_kernels(runs, held),
     )
@@ -143,7 +152,7 @@ def exposed_time_s(runs: Runs, costs: Replication, forward_pass_s: Array, backwa
     forward_cover_s = forward_pass_s * np.maximum(forward_gathers, window)
     backward_cover_s = backward_pass_s * np.maximum(np.maximum(backward_gathers, reductions), window)
     # The first gather and the last reduction have nothing to hide behind.
-    share = plan.dp_overlap * runs.profile.dp_hidden_share * (1 - 1 / costs.calls)
+    share = overlaps(runs) * runs.profile.dp_hidden_share * (1 - 1 / costs.calls)
     forward_s = forward_gathers * costs.gather_s
     backward_s = backward_gathers * costs.gather_s + reductions * costs.reduce_s
     hidden_s = np.minimum(share * forward_s, forward_cover_s) + np.minimum(

@@ -8,16 +8,23 @@ from rackcast.models.columns import Array
 from rackcast.models.kernels import HALF_BYTES
 from rackcast.models.network.placement import Group
 from rackcast.models.training import parameters
-from rackcast.models.training.routing import routed_tokens
+from rackcast.models.training.routing import routed_tokens, sends_once_per_place
 from rackcast.models.training.runs import Runs
-from rackcast.models.transfers import transfer_time_s
+from rackcast.models.transfers import sm_contention, transfer_time_s
 
 # Compute lost for each second of overlapped traffic. Assumed, after Calculon-MoE.
 SCALEUP_CONTENTION, SCALEOUT_CONTENTION = 0.15, 0.02
 
 
-def contention(group: Group) -> Array:
-    return np.where(group.domains > 1, SCALEOUT_CONTENTION, SCALEUP_CONTENTION)
+def contention(group: Group, ciphers: Array = 0.0) -> Array:
+    """`ciphers` is what co-encryption's SMs take besides."""
+    return np.minimum(np.where(group.domains > 1, SCALEOUT_CONTENTION, SCALEUP_CONTENTION) + ciphers, 1)
+
+
+def slowdown_in_job(runs: Runs, axis: str, group: Group) -> Array:
+    """A collective's time in a job over its time alone: ranks arrive at different times, and share SMs."""
+    crosses = (axis == "tp") & (group.domains > 1)
+    return runs.profile.transfer_slowdown * np.where(crosses, runs.shared.remote_tp_slowdown, 1.0)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Exchange:
     size_bytes: Array
     group: Group
     time_s: Array  # of one call, alone on its links
+    contention: Array  # compute lost for each second that it is hidden
     forward_calls: Array = 0
     backward_calls: Array = 0
     hidden_share: Array = 0.0  # how much of it compute can hide, if there is enough compute
@@ -45,7 +53,8 @@ class Exchange:
 
 def _priced(runs: Runs, axis: str, collective: str, size_bytes: Array, group: Group) -> Exchange:
     time_s = transfer_time_s(runs.links, collective, size_bytes, group)
-    return Exchange(axis, collective, size_bytes, group, time_s)
+    lost = contention(group, sm_contention(runs.links, collective, size_bytes, group))
+    return Exchange(axis, collective, size_bytes, group, time_s, lost)
 
 
 @dataclass(frozen=True)
@@ -112,7 +121,7 @@ def _all_to_all_bytes(runs: Runs, group: Group) -> Array:
     top_k = np.maximum(runs.model.top_k, 1)
     places = np.where(group.domains > 1, group.domains, group.ranks)
     distinct_share = places * (1 - (1 - 1 / places) ** top_k) / top_k
-    share = np.where(runs.software.dispatcher == "all_to_all", 1.0, distinct_share)
+    share = np.where(sends_once_per_place(runs), distinct_share, 1.0)
     return routed_tokens(runs) * runs.model.hidden * HALF_BYTES * share
 
 

@@ -10,7 +10,7 @@ from rackcast.models.training.memory import stage_memory
 from rackcast.models.training.pipeline import Work
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.stages import Stages, critical_stages, microbatches_in_flight
-from rackcast.models.transfers import host_copy_time_s
+from rackcast.models.transfers import host_copies_share_a_thread, host_copy_time_s
 
 # A token and its label, as 64-bit integers.
 INPUT_BYTES_PER_TOKEN = 16
@@ -55,7 +55,9 @@ def offload_waits(runs: Runs, stage: Work) -> OffloadWaits:
     traffic = offload_traffic(runs, critical_stages(runs))
 
     def exposed_s(in_bytes: Array, out_bytes: Array, cover_s: Array) -> Array:
-        copy_s = host_copy_time_s(runs.links, np.maximum(in_bytes, out_bytes).max(axis=0))
+        is_serial = host_copies_share_a_thread(runs.links)
+        copied_bytes = np.where(is_serial, in_bytes + out_bytes, np.maximum(in_bytes, out_bytes))
+        copy_s = host_copy_time_s(runs.links, copied_bytes.max(axis=0))
         hbm_s = kernels.elementwise(runs.device, (in_bytes + out_bytes).max(axis=0), launches=0).time_s
         return np.maximum(copy_s - cover_s, hbm_s)
 

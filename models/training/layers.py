@@ -7,11 +7,12 @@ import numpy as np
 from rackcast.models.columns import Array, smooth_max
 from rackcast.models.kernels import KernelCost
 from rackcast.models.training import exchanges, operators
-from rackcast.models.training.exchanges import Exchange, TensorParallel, contention
+from rackcast.models.training.exchanges import Exchange, TensorParallel, slowdown_in_job
 from rackcast.models.training.operators import Kernels
 from rackcast.models.training.recompute import Repeated, repeated
 from rackcast.models.training.routing import expected_maximum
 from rackcast.models.training.runs import Runs
+from rackcast.models.transfers import launch_added_s
 from rackcast.models.units import US
 
 KERNEL_CLASSES = ("gemm", "attention", "elementwise", "recompute")
@@ -54,11 +55,13 @@ class Layer:
     exchanges: tuple[Exchange, ...]  # backward_calls include recomputation
 
 
-def _in_job(runs: Runs, cost: KernelCost, is_matrix: bool) -> KernelCost:
+def _in_job(runs: Runs, name: str, cost: KernelCost) -> KernelCost:
     """A kernel at the job's clock, on its slowest GPU: the others wait for that one at every collective."""
     slowdown = 1 + runs.shared.rank_jitter * expected_maximum(runs.gpus)
-    if is_matrix:
-        slowdown = slowdown * runs.profile.matrix_slowdown * runs.architecture.matrix_slowdown
+    if not name.startswith("elementwise"):
+        profile = runs.profile
+        by_framework = profile.attention_slowdown if name.startswith("attention") else profile.gemm_slowdown
+        slowdown = slowdown * by_framework * runs.architecture.matrix_slowdown
     return cost.slowed(slowdown).at_clock(runs.clock_ratio)
 
 
@@ -70,18 +73,16 @@ def _pass(runs: Runs, kernels: dict[str, KernelCost], calls: list[tuple[Exchange
     parts_s |= dict.fromkeys(AXES, 0.0)
     for exchange, count in calls:
         if np.any(count):
-            total_s = exchange.time_s * count * runs.profile.transfer_slowdown
+            total_s = exchange.time_s * count * slowdown_in_job(runs, exchange.axis, exchange.group)
             hidden_s = np.minimum(total_s * exchange.hidden_share, cover_s[exchange.axis])
             cover_s[exchange.axis] = cover_s[exchange.axis] - hidden_s
-            parts_s[exchange.axis] = (
-                parts_s[exchange.axis] + total_s - hidden_s * (1 - contention(exchange.group))
-            )
+            parts_s[exchange.axis] = parts_s[exchange.axis] + total_s - hidden_s * (1 - exchange.contention)
             launches = launches + COLLECTIVE_LAUNCHES * count
     return Pass(kernels, parts_s, launches)
 
 
 def _layer(runs: Runs, block: Kernels, traffic: list[Exchange], again: Repeated) -> Layer:
-    cost = {name: _in_job(runs, value, "elementwise" not in name) for name, value in vars(block).items()}
+    cost = {name: _in_job(runs, name, value) for name, value in vars(block).items()}
     traffic = [
         replace(x, backward_calls=x.backward_calls + again.exchanges * x.forward_calls) for x in traffic
     ]
@@ -100,6 +101,10 @@ def _layer(runs: Runs, block: Kernels, traffic: list[Exchange], again: Repeated)
     # The CPU runs ahead of the GPU, so the GPU waits only where issuing a layer takes longer than running it.
     gpu_s = forward.time_s + backward.time_s
     host_s = (forward.launches + backward.launches) * runs.profile.host_launch_us * US
+    host_s = host_s * np.where(runs.software.is_fused, 1.0, runs.shared.eager_launches)
+    host_s = host_s + sum(
+        x.launches for x in (*forward_kernels.values(), *backward_kernels.values())
+    ) * launch_added_s(runs.links)
     waiting_share = smooth_max(gpu_s, host_s) / gpu_s - 1
     for one_pass in (forward, backward):
         one_pass.parts_s["launch"] = waiting_share * one_pass.time_s

@@ -25,13 +25,18 @@ class StageMemory:
     offloaded_bytes: dict[str, Array]  # in second-tier memory
 
     @property
+    def needed_bytes(self) -> Array:
+        """What must fit."""
+        return sum(size_bytes for item, size_bytes in self.items_bytes.items() if item != "cached")
+
+    @property
     def reserved_bytes(self) -> Array:
         """What PyTorch's allocator holds."""
-        return sum(self.items_bytes.values())
+        return self.needed_bytes + self.items_bytes["cached"]
 
     @property
     def allocated_bytes(self) -> Array:
-        return self.reserved_bytes - self.items_bytes["fragmentation"]
+        return self.needed_bytes - self.items_bytes["fragmentation"]
 
 
 def _state_bytes(runs: Runs, stages: Stages) -> dict[str, Array]:
@@ -75,9 +80,16 @@ def stage_memory(runs: Runs, stages: Stages) -> StageMemory:
     # The loss is done before the first layer's backward pass starts, so only the larger counts.
     logits_held = stages.is_last * np.where(runs.plan.schedule == GPIPE, (1 + runs.microbatches) / 2, 1)
     items["working"] = np.maximum(one.working_bytes, logits_held * one.logits_bytes)
-    items["fragmentation"] = runs.shared.fragmentation * (
-        items["activations"] + items["working"] + items["unsharded"]
+    items["fragmentation"] = runs.shared.fragmentation * items["activations"]
+    # Freed blocks stay reserved, but are given back before the allocator gives up.
+    transient_bytes = one.working_bytes + stages.is_last * one.logits_bytes
+    buffer_bytes = (runs.plan.tp > 1) * runs.tokens * runs.model.hidden * HALF_BYTES + np.minimum(
+        items["unsharded"], parameters.largest_layer(runs) * HALF_BYTES
     )
+    freed_bytes = runs.shared.cached_transients * transient_bytes + runs.shared.cached_buffers * buffer_bytes
+    if np.any(runs.links.pad_buffer_bytes):
+        items["pad_buffer"] = np.zeros_like(items["working"]) + runs.links.pad_buffer_bytes
+    items["cached"] = np.minimum(freed_bytes, np.maximum(usable_bytes(runs) - sum(items.values()), 0))
     return StageMemory(items, offloaded)
 
 
@@ -99,7 +111,7 @@ def peak_memory(runs: Runs) -> PeakMemory:
     second_tier_bytes = (
         np.max(sum(memory.offloaded_bytes.values()), axis=0) if memory.offloaded_bytes else 0 * reserved_bytes
     )
-    fits = (reserved_bytes <= usable_bytes(runs)) & (
+    fits = (memory.needed_bytes.max(axis=0) <= usable_bytes(runs)) & (
         second_tier_bytes <= runs.device.gpu.second_tier_gib * GIB
     )
     return PeakMemory(reserved_bytes, second_tier_bytes, fits)

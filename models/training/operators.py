@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rackcast.models import kernels
-from rackcast.models.columns import Array
+from rackcast.models.columns import Array, look_up
 from rackcast.models.kernels import HALF_BYTES, Heads, KernelCost
 from rackcast.models.training import parameters
-from rackcast.models.training.routing import routed_tokens
+from rackcast.models.training.routing import routed_tokens, sends_once_per_place
 from rackcast.models.training.runs import Runs
 
 # Tensors that fused kernels read and write, counted from each operator's inputs and outputs.
 NORM_AND_RESIDUAL_TENSORS = 5
+MERGE_TENSORS = 3
 BACKWARD_TRAFFIC = 1.5  # a backward kernel reads the gradient and the saved input, and writes a gradient
 # Bytes for each attention score without FlashAttention: softmax, then dropout and its mask.
 SCORE_FORWARD_BYTES, SCORE_BACKWARD_BYTES = 9, 11
-# Bytes for each logit. Unfused: a cast to fp32, then max, subtract, exp, sum and divide, and back again.
-FUSED_LOSS_BYTES, UNFUSED_LOSS_BYTES = 10, 52
+# Bytes moved for each logit. In fp32: a cast, then max, subtract, exp, sum and divide, and back again.
+LOSS_TRAFFIC_BYTES = {"fused": 8, "eager": 18, "eager_fp32": 48}
 # Assumed: kernels for the router's softmax, top-k, counts, sorts and balancing loss.
 ROUTING_LAUNCHES = 12
 NOTHING = KernelCost()
@@ -44,10 +45,9 @@ class Kernels:
 
 def _pointwise(runs: Runs, elements: Array, launches: Array, passes: Array = None) -> Kernels:
     """Memory-bound work whose fused forward pass moves `elements` 16-bit values."""
-    is_fused = runs.software.compiled | runs.software.fused_kernels
-    unfused = np.where(is_fused, 1.0, runs.shared.eager_passes)
+    unfused = np.where(runs.software.is_fused, 1.0, runs.shared.eager_passes)
     passes = runs.profile.elementwise_passes if passes is None else passes
-    forward = kernels.elementwise(runs.device, elements * HALF_BYTES * passes * unfused, launches * unfused)
+    forward = kernels.elementwise(runs.device, elements * HALF_BYTES * passes * unfused, launches)
     return Kernels(elementwise=forward, elementwise_backward=forward * BACKWARD_TRAFFIC)
 
 
@@ -101,7 +101,10 @@ def _fused_attention(runs: Runs, heads: Heads, window: Array) -> Kernels:
             flash2=is_flash2,
         )
 
-    return Kernels(attention=one_pass(False), attention_backward=one_pass(True))
+    # Each further piece's output is merged into a running one, and its gradients added to running sums.
+    outputs = runs.tokens * heads.queries * heads.v_dim
+    merging = _pointwise(runs, (pieces - 1) * MERGE_TENSORS * outputs, 2 * (pieces - 1))
+    return Kernels(attention=one_pass(False), attention_backward=one_pass(True)) + merging
 
 
 def _unfused_attention(runs: Runs, heads: Heads) -> Kernels:
@@ -172,16 +175,19 @@ def moe_block(runs: Runs) -> Kernels:
     routed = np.maximum(routed_tokens(runs), 1)
     width = np.maximum(model.expert_ffn_hidden / plan.etp, 1)
     experts = _mlp(runs, routed * plan.etp / local_experts, width, local_experts)
+    # Libraries loop over the experts in C++, for each of the two projections.
+    looping = KernelCost(launches=2 * local_experts * runs.shared.expert_launches)
     grouped = {
-        name: getattr(experts, name).slowed(runs.shared.expert_slowdown)
+        name: getattr(experts, name).slowed(runs.shared.expert_slowdown) + looping
         for name in ("gemm", "input_gradient", "weight_gradient")
     }
     router = _linear(
         runs, runs.tokens / plan.tp, model.hidden, np.maximum(model.experts, 1), half_precision=True
     )
-    # Tokens are sorted by destination and then by expert, and back: four copies, each read and written.
-    passes = runs.profile.routing_passes
-    routing = _pointwise(runs, 8 * routed * plan.etp * model.hidden, ROUTING_LAUNCHES * passes, passes)
+    # Tokens are sorted by destination, then by expert, and back. DeepEP does the first sort as it sends.
+    copies = np.where(sends_once_per_place(runs), 2, 4)
+    moved = 2 * copies * routed * plan.etp * model.hidden
+    routing = _pointwise(runs, moved, ROUTING_LAUNCHES, runs.shared.routing_passes)
     block = replace(experts, **grouped) + router + routing
     if np.any(model.shared_expert_ffn_hidden):
         shared = _mlp(runs, runs.tokens, np.maximum(model.shared_expert_ffn_hidden / plan.tp, 1))
@@ -192,13 +198,13 @@ def moe_block(runs: Runs) -> Kernels:
 def embedding_block(runs: Runs) -> Kernels:
     """The look-up, and a backward pass that builds and accumulates a dense gradient."""
     model = runs.model
-    look_up = kernels.elementwise(runs.device, 2 * runs.tokens * model.hidden * HALF_BYTES)
+    gather = kernels.elementwise(runs.device, 2 * runs.tokens * model.hidden * HALF_BYTES)
     gradient_bytes = (
         model.embedding_parameters / runs.plan.tp * 2 * (HALF_BYTES + runs.software.gradient_bytes)
     )
     return Kernels(
-        elementwise=look_up,
-        elementwise_backward=look_up + kernels.elementwise(runs.device, gradient_bytes, 2),
+        elementwise=gather,
+        elementwise_backward=gather + kernels.elementwise(runs.device, gradient_bytes, 2),
     )
 
 
@@ -209,6 +215,6 @@ def local_logits(runs: Runs) -> Array:
 def head_block(runs: Runs) -> Kernels:
     """The output projection and the loss."""
     head = _linear(runs, runs.tokens, runs.model.hidden, runs.model.vocab / runs.plan.tp, half_precision=True)
-    loss_bytes = local_logits(runs) * np.where(runs.software.fused_loss, FUSED_LOSS_BYTES, UNFUSED_LOSS_BYTES)
+    loss_bytes = local_logits(runs) * look_up(LOSS_TRAFFIC_BYTES, runs.software.loss)
     half = kernels.elementwise(runs.device, loss_bytes / 2, 4)
     return head + Kernels(elementwise=half, elementwise_backward=half)

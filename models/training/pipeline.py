@@ -12,7 +12,7 @@ from rackcast.models.training.layers import LAYER_KEYS, PARTS, Layer, layer_cost
 from rackcast.models.training.plans import GPIPE, INTERLEAVED, ZERO_BUBBLE
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.stages import Stages, critical_stages
-from rackcast.models.transfers import transfer_time_s
+from rackcast.models.transfers import sm_contention, transfer_time_s
 
 PIPELINE_KEYS = (*LAYER_KEYS, "pp", "vpp", "schedule")
 
@@ -83,7 +83,9 @@ def _exposed_sends_s(runs: Runs, send_s: Array, stage_s: Array) -> Array:
     blocking_s = 2 * send_s * (1 - 1 / plan.pp)
     total_s = 2 * send_s * plan.vpp
     hidden_s = np.minimum(total_s, stage_s)
-    overlapped_s = total_s - hidden_s * (1 - contention(neighbours(runs)))
+    pair = neighbours(runs)
+    lost = contention(pair, sm_contention(runs.links, "send_recv", send_bytes(runs), pair))
+    overlapped_s = total_s - hidden_s * (1 - lost)
     has_slack = (plan.schedule == INTERLEAVED) | (plan.schedule == GPIPE)
     steady_s = (runs.microbatches - 1) * np.where(has_slack, overlapped_s, blocking_s)
     return steady_s + 2 * (plan.pp - 1) * send_s
@@ -95,13 +97,16 @@ def _bubble_s(runs: Runs, slowest: Work, whole: Work) -> Array:
     others_s = whole.time_s - slowest.time_s
     deferred_s = (plan.schedule == ZERO_BUBBLE) * (whole.weight_gradient_s - slowest.weight_gradient_s)
     # Zero-bubble takes the weight gradients off the path, and then fills the wait with them.
-    bubble_s = (others_s - 2 * deferred_s) / plan.vpp
+    bubble_s = (others_s - 2 * deferred_s) / runs.chunks
     # With few microbatches, the first one's trip through every stage is the longer path.
     trip_s = (
         others_s
         - deferred_s
         - (microbatches - 1)
-        * (slowest.time_s * (1 - 1 / plan.vpp) + (plan.schedule == ZERO_BUBBLE) * slowest.weight_gradient_s)
+        * (
+            slowest.time_s * (1 - 1 / runs.chunks)
+            + (plan.schedule == ZERO_BUBBLE) * slowest.weight_gradient_s
+        )
     )
     return np.maximum(np.maximum(bubble_s, trip_s), 0)
 

@@ -22,6 +22,11 @@ def imbalance(runs: Runs) -> Array:
     return np.minimum(1 + workload.is_dropless * rank_cv * expected_maximum(ep), most)
 
 
+def sends_once_per_place(runs: Runs) -> Array:
+    """Whether a DeepEP-style dispatcher runs. Megatron's can't pad experts to a fixed capacity."""
+    return (runs.software.dispatcher != "all_to_all") & (runs.workload.routing != "token_drop")
+
+
 def routed_tokens(runs: Runs) -> Array:
     """Token copies that the busiest GPU receives for its experts, before expert slices share theirs."""
     return runs.tokens / runs.plan.tp * runs.model.top_k * imbalance(runs) * runs.expert_load

@@ -60,7 +60,7 @@ class Runs:
         """`function(self)`, worked out once for each distinct value of the plan keys that it reads."""
         if len(self.scenarios) > 1 or len(self.plan) < ROWS_WORTH_SHARING or np.ndim(self.clock_ratio):
             return function(self)
-        first, inverse = distinct_rows([getattr(self.plan, key) for key in keys])
+        first, inverse = distinct_rows([*(getattr(self.plan, key) for key in keys), *self.links.row_keys])
         return take(function(take(self, first)), inverse)
 
     @property
@@ -90,6 +90,12 @@ class Runs:
     def residual_tokens(self) -> Array:
         """Those whose norms and residuals one GPU handles."""
         return self.tokens / np.where(self.plan.sequence_parallel, self.plan.tp, 1)
+
+    @cached_property
+    def chunks(self) -> Array:
+        """Virtual stages as they count: where they can't be equal, the largest sets the bubble and memory."""
+        layers = np.ceil(self.model.layers / self.plan.pp)
+        return layers / np.ceil(layers / self.plan.vpp)
 
     @property
     def step_tokens(self) -> Array:

@@ -73,7 +73,7 @@ def all_stages(runs: Runs) -> Stages:
 
 def critical_stages(runs: Runs) -> Stages:
     """The stages that can be the slowest or the fullest. The first comes first, and the last last."""
-    if any(_given_splits(runs)) or np.any(runs.software.balances_head):
+    if any(_given_splits(runs)):
         return all_stages(runs)
     model, last = runs.model, runs.plan.pp - 1
     indices = [0 * last, np.minimum(1, last)]
@@ -88,7 +88,7 @@ def microbatches_in_flight(runs: Runs, stages: Stages) -> Array:
     """How many microbatches' activations a stage holds at its peak."""
     plan = runs.plan
     ahead = plan.pp - stages.index
-    interleaved = (2 * (ahead - 1) + (plan.vpp - 1) * plan.pp + 1) / plan.vpp
+    interleaved = (2 * (ahead - 1) + (plan.vpp - 1) * plan.pp + 1) / runs.chunks
     held = np.where(plan.schedule == INTERLEAVED, interleaved, ahead)
     # Zero-bubble (ZB-H1) keeps activations for the deferred weight gradients, up to the first stage's peak.
     held = np.where(plan.schedule == ZERO_BUBBLE, plan.pp, held)

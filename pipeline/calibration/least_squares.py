@@ -60,8 +60,8 @@ class _Offsets(Generic[Rates]):
 
     def _reach(self, lineages: Sequence[Lineage]) -> Array:
         """The spread of each node that each lineage passes through."""
-        is_shared = [len(node) == 1 and not self.block.leaves_only for node in self.nodes]
-        spreads = np.where(is_shared, ROOT_SPREAD, BRANCH_SPREAD)
+        is_wide = [len(node) == 1 or self.block.leaves_only for node in self.nodes]
+        spreads = np.where(is_wide, ROOT_SPREAD, BRANCH_SPREAD)
         return np.array([[line[: len(node)] == node for node in self.nodes] for line in lineages]) * spreads
 
     def _start(self, lineages: Sequence[Lineage]) -> Array:

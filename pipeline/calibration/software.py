@@ -1,6 +1,5 @@
 """Fits each framework's profile to step times and memory, on top of the kernel and network fits."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -23,9 +22,15 @@ from rackcast.pipeline.prediction.training import Run, memory_gib, run_of
 
 # Assumed: dense layouts move by about 5% between releases of one framework.
 TIME_NOISE = MEMORY_NOISE = 0.03
-MEMORY_PARAMETERS = ("activation_factor", "fragmentation", "runtime_gib")
-
-Residuals = Callable[[Runs, Columns, pd.DataFrame], Array]
+MEMORY_PARAMETERS = (
+    "activation_factor",
+    "fragmentation",
+    "cached_transients",
+    "cached_buffers",
+    "runtime_gib",
+)
+# Other architectures' slowdowns are relative to this one's, which the profiles alone carry.
+REFERENCE_ARCHITECTURE = "hopper"
 
 
 def _time_residuals(runs: Runs, _: Columns, rows: pd.DataFrame) -> Array:
@@ -82,7 +87,13 @@ def _fit(
         shared=Columns([start.shared]),
     )
 
+    is_reference = runs.device.gpu.architecture == REFERENCE_ARCHITECTURE
+
     def residuals(values: dict[str, Values]) -> Array:
+        if "architecture" in values:
+            values["architecture"] = {
+                k: np.where(is_reference, 1.0, v) for k, v in values["architecture"].items()
+            }
         trial = replace(
             started, **{name: getattr(started, name).with_values(**values[name]) for name in values}
         )
@@ -101,7 +112,7 @@ def fit_runs(
 ) -> SoftwareFit:
     """`runs` are the rows, built already. Time is fitted first, then memory; no parameter affects both."""
     has_time = rows["step_time_s"] > 0
-    has_memory = (rows["peak_memory_gib"] > 0) | (rows["status"] == "oom")
+    has_memory = (rows["peak_memory_gib"] > 0) | rows["status"].isin(["ok", "oom"])
     timed = _fit(rows[has_time], list(runs[has_time]), start, leaves_only, for_memory=False)
     return _fit(rows[has_memory], list(runs[has_memory]), timed, leaves_only, for_memory=True)
 

@@ -33,7 +33,13 @@ class Collective:
 
 def collective_of(row: Row, names: Names) -> Collective:
     gpu, gpus = names.gpu(row["gpu"]), row["gpus"]
-    topology = {"gpus": gpus, **given(row, "nic_gbps_per_gpu"), **fabric_of(row)}
+    # A sweep over four GPUs of a node doesn't mean a four-GPU board.
+    topology = {
+        "gpus": gpus,
+        "scaleup_kind": gpu.scaleup_kind,
+        **given(row, "nic_gbps_per_gpu"),
+        **fabric_of(row),
+    }
     if "nodes" in row:
         if not 1 <= row["nodes"] <= gpus:
             raise InputError(f"nodes={row['nodes']} must be between 1 and gpus={gpus}.")

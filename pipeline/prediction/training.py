@@ -22,8 +22,6 @@ PLAN_COLUMNS = (
     *("recompute", "tp_overlap", "dp_overlap", "ep_overlap", "schedule"),
 )
 MEMORY_CHOICES = {"memory_kind": ("reserved", "allocated"), "memory_rank": ("max", "first", "last")}
-# cuDNN 9 and FlashAttention-3, the first attention kernels written for Hopper, came out in this year.
-TUNED_ATTENTION_YEAR = 2024
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ def scenario_of(row: Row, names: Names) -> Scenario:
     software = dict(names.software(row.get("framework", ""))) | given(
         row, "flash_attention", "compiled", "dispatcher"
     )
-    if row.get("software_year", TUNED_ATTENTION_YEAR) < TUNED_ATTENTION_YEAR:
+    if row.get("software_year", np.inf) < software["tuned_attention_year"]:
         software["attention_kernel"] = "flash2"
     plan = given(row, *PLAN_COLUMNS)
     if not model.moe_layers:
@@ -77,7 +75,7 @@ def memory_gib(runs: Runs, rows: Columns) -> tuple[Array, Array]:
     chosen_bytes = np.select(
         [is_first, rows.memory_rank == "last"], [logged_bytes[0], logged_bytes[-1]], logged_bytes.max(axis=0)
     )
-    return chosen_bytes / GIB, reserved_bytes.max(axis=0) / usable_bytes(runs)
+    return chosen_bytes / GIB, memory.needed_bytes.max(axis=0) / usable_bytes(runs)
 
 
 def predictions(runs: Runs, rows: Columns) -> dict[str, Array]:
