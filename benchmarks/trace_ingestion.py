@@ -111,8 +111,8 @@ def main() -> int:
         large_s, one_gb = run(sys.executable, OURS, large / "rank0.json")
         _, many_gb = run(sys.executable, OURS, large)
     results = {
-        f"8-rank H100 job: {ours_s:.2f} CPU s, HolisticTraceAnalysis {peer_s:.2f}: {peer_s / ours_s:.1f} times "
-        f"as fast (target {SPEEDUP_TARGET:g})": peer_s / ours_s >= SPEEDUP_TARGET,
+        f"8-rank H100 job: {ours_s:.2f} CPU s, HolisticTraceAnalysis {peer_s:.2f}: "
+        f"{peer_s / ours_s:.1f} times as fast (target {SPEEDUP_TARGET:g})": peer_s / ours_s >= SPEEDUP_TARGET,
         f"1 GB trace: {large_s:.1f} CPU s, peak {one_gb:.2f} GB (target {PEAK_TARGET_GB})": one_gb
         <= PEAK_TARGET_GB,
         f"{LARGE_RANKS} such ranks: peak {many_gb:.2f} GB (target: at most {GROWTH_TARGET} times one's)": (

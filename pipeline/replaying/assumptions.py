@@ -28,16 +28,16 @@ def _about_ranks(rebuilt: RebuiltJob) -> Iterator[str]:
         first = [str(rank) for rank in range(len(job.ranks) + RANKS_LISTED) if rank not in job.ranks]
         listed = ", ".join(first[: min(missing, RANKS_LISTED)]) + (", ..." if missing > RANKS_LISTED else "")
         yield (
-            f"{len(job.ranks)} of {job.world_size} ranks recorded (missing: {listed}). The others are assumed to "
-            "keep them waiting as long as they did. The quickest collective of each size counts as pure "
-            "transfer, so transfer times are upper bounds."
+            f"{len(job.ranks)} of {job.world_size} ranks recorded (missing: {listed}). The others are "
+            "assumed to keep them waiting as long as they did. The quickest collective of each size "
+            "counts as pure transfer, so transfer times are upper bounds."
         )
     elif len(meetings.rows):
         alone = np.mean(meetings.rows["members"] == 1)
         if alone > USUAL_UNMATCHED_SHARE:
             yield (
-                f"{alone:.0%} of the collectives have no partner in these files, so their waiting may count as "
-                "transfer. Give every rank of one profiling window."
+                f"{alone:.0%} of the collectives have no partner in these files, so their waiting may "
+                "count as transfer. Give every rank of one profiling window."
             )
 
 
@@ -60,12 +60,12 @@ def _about_changes(rebuilt: RebuiltJob, cluster: RecordedCluster, scenario: Scen
             "replay.recorded_nic_gbps_per_gpu if not."
         )
     if unsized := int(np.sum(rows["size_bytes"] == UNKNOWN)):
-        yield f"{unsized} of {len(rows)} collectives have no recorded size. It is inferred from their duration."
+        yield f"{unsized} of {len(rows)} collectives have no recorded size, so their durations give it."
     if groups := growing_groups(rebuilt.meetings, recorded, scenario):
         names = ", ".join(sorted({group.description or group.name or "the whole job" for group in groups}))
         yield (
-            f"The groups taken as data-parallel are: {names}. Each GPU keeps its recorded work, and added ranks "
-            "copy the recorded ones. Set replay.data_parallel_groups to choose others."
+            f"The groups taken as data-parallel are: {names}. Each GPU keeps its recorded work, and "
+            "added ranks copy the recorded ones. Set replay.data_parallel_groups to choose others."
         )
     yield from security_warnings(scenario)
 

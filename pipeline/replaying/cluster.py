@@ -58,7 +58,7 @@ class RecordedCluster:
     def of(cls, job: RecordedJob, given: Mapping[str, Any], catalogue: Catalogue) -> Self:
         """From the trace's header, and the user's `replay.recorded_*` keys."""
         simulated_on = job.first.simulated_on or {}
-        settings = {"topology.gpus": job.world_size}
+        settings: dict[str, Any] = {"topology.gpus": job.world_size}
         settings |= flatten({group: simulated_on[group] for group in CLUSTER_GROUPS if group in simulated_on})
         settings |= (
             {"hardware": hardware} if (hardware := _hardware_of(job.first)) and not simulated_on else {}
@@ -82,7 +82,7 @@ class RecordedCluster:
             if _group(key) == "hardware" and not self.gpu_is_known:
                 raise InputError(
                     f"{key} is a change from the recorded GPU, which is {self.gpu_label} and matches no "
-                    "hardware choice. Name it with replay.recorded_hardware=NAME (see `rackcast list hardware`)."
+                    "hardware choice. Name it with replay.recorded_hardware=NAME."
                 )
         return _under(self.settings, given)
 

@@ -158,7 +158,7 @@ def rank_in_name(path: Path) -> int | None:
 
 
 def as_recording(trace: ChakraTrace) -> Recording:
-    """Lay the nodes out as early as their data dependencies allow, on a compute and a communication stream."""
+    """Lay the nodes out as early as their inputs allow, on a compute and a communication stream."""
     names: dict[str, int] = {}
     groups: dict[str, int] = {}
     end_ns: dict[int, int] = {}

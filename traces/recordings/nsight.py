@@ -122,7 +122,7 @@ def read_nsight(path: Path) -> dict[int, Recording]:
             ) from None
     if not recordings:
         raise InputError(
-            f"{path} is an SQLite database without CUDA kernels. Record with `nsys profile --trace=cuda,nvtx`, "
-            "then run `nsys export --type sqlite`."
+            f"{path} is an SQLite database without CUDA kernels. Record with "
+            "`nsys profile --trace=cuda,nvtx`, then run `nsys export --type sqlite`."
         )
     return recordings

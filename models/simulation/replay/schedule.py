@@ -1,5 +1,6 @@
 """Run a rebuilt job on the engine, and trace its critical path."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from rackcast.models.kernels import KernelCost
 from rackcast.models.simulation.engine import Execution, execute
-from rackcast.models.simulation.graph import NONE, GraphBuilder, TaskGraph
+from rackcast.models.simulation.graph import NONE, Flow, GraphBuilder, Link, TaskGraph, Use
 from rackcast.models.simulation.replay.dependencies import RankGraph
+from rackcast.models.simulation.replay.matching import Meetings
 from rackcast.models.simulation.replay.rebuild import RebuiltJob
 from rackcast.models.simulation.replay.recording import NS, UNKNOWN, Floats, Integers, Kind
 from rackcast.models.simulation.replay.transfer_prices import TransferPrices
@@ -76,12 +78,23 @@ def _add_host(builder: GraphBuilder, rank: int, graph: RankGraph, prices: Prices
     return tasks
 
 
+def _add_transfers(builder: GraphBuilder, meetings: Meetings, prices: TransferPrices) -> None:
+    """Recorded times already hold the links' congestion. Ciphers are new, so transfers contend for those."""
+    routes = np.full(len(meetings.rows), builder.route([Flow(0.0, 1.0)]))
+    uses: dict[int, list[Use]] = defaultdict(list)
+    for rank, meeting in meetings.of_operation.items():
+        for index in meeting[per_operation(prices.cipher_share, meeting) > 0].tolist():
+            uses[index].append(Use(Link("cipher", rank), 0.0, float(prices.cipher_share[index])))
+    for index, own in uses.items():
+        routes[index] = builder.route([Flow(0.0, 1.0, tuple(own))])
+    builder.transfers(routes, scale=prices.time_s)
+
+
 def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, Integers]]:
     builder, meetings = GraphBuilder(), rebuilt.meetings
     for cause in Cause:
         builder.label(cause.name.lower())
-    builder.transfers(np.full(len(meetings.rows), builder.route()))
-    meeting_s = prices.transfers.time_s + meetings.rows["absent_wait_s"]
+    _add_transfers(builder, meetings, prices.transfers)
     tasks_of = {}
     for rank, late_s in rebuilt.late_starts_s.items():
         graph, meeting = rebuilt.graphs[rank], meetings.of_operation[rank]
@@ -90,7 +103,8 @@ def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, In
         tasks = tasks_of[rank] = builder.tasks(
             rank,
             stream=_HOST_STREAM + 1 + np.unique(operations["stream"], return_inverse=True)[1],
-            duration_s=prices.operations[rank].time_s + per_operation(meeting_s, meeting),
+            duration_s=prices.operations[rank].time_s
+            + per_operation(meetings.rows["absent_wait_s"], meeting),
             label=np.where(operations["kind"] == Kind.COMMUNICATION, Cause.TRANSFER, Cause.KERNELS),
             transfer=np.where(meeting == UNKNOWN, NONE, meeting),
         )
@@ -115,7 +129,7 @@ def _critical_s(
     )
     lags_s = starts_s - np.concatenate([[first_s], ends_s[:-1]])
     by_host = (labels == Cause.HOST) | (np.roll(labels, 1) == Cause.HOST)
-    waited_s = per_operation(absent_wait_s, graph.tasks.transfer[path])
+    waited_s = absent_wait_s[path]
     numbers, rows = np.unique(ranks, return_inverse=True)
     totals_s = np.zeros((len(numbers), len(Cause)))
     np.add.at(totals_s, (rows, labels), ends_s - starts_s - waited_s)
@@ -130,14 +144,16 @@ def schedule(rebuilt: RebuiltJob, prices: Prices) -> Schedule:
     on_gpu = np.concatenate(list(tasks_of.values()))
     first_s, last_s = float(execution.ready_s[on_gpu].min()), float(execution.end_s[on_gpu].max())
     meetings = rebuilt.meetings
+    waited_s = per_operation(meetings.rows["absent_wait_s"], graph.tasks.transfer)
+    moving_s = np.maximum(execution.end_s - execution.start_s - waited_s, 0) * (graph.tasks.transfer != NONE)
     timelines = {
         rank: Timeline(
             start_s=execution.ready_s[tasks] - first_s,
             end_s=execution.end_s[tasks] - first_s,
-            transfer_s=per_operation(prices.transfers.time_s, meetings.of_operation[rank]),
+            transfer_s=moving_s[tasks],
             size_bytes=per_operation(prices.transfers.size_bytes, meetings.of_operation[rank]),
             cost=prices.operations[rank],
         )
         for rank, tasks in tasks_of.items()
     }
-    return Schedule(timelines, _critical_s(graph, execution, meetings.rows["absent_wait_s"], first_s, last_s))
+    return Schedule(timelines, _critical_s(graph, execution, waited_s, first_s, last_s))

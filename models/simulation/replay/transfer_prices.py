@@ -15,6 +15,7 @@ from rackcast.models.transfers import Interconnect, cheapest_route, transfer_tim
 
 # As Megatron, torchtitan's device mesh and Rackcast's simulator describe their groups.
 _DATA_PARALLEL = re.compile(r"data_parallel|fsdp|(^|[_ ])e?dp($|[_ ])", re.IGNORECASE)
+_CIPHERS = ("cipher", "bounce", "host_cipher")
 _UNDESCRIBED = ("", "undefined", "default_pg")
 
 
@@ -24,6 +25,7 @@ class TransferPrices(NamedTuple):
     time_s: Floats
     size_bytes: Floats
     sm_s: Floats  # whole-GPU seconds that co-encryption takes
+    cipher_share: Floats  # of its time, for which it holds each member's cipher
 
 
 def scaled_links(scenario: Scenario) -> Interconnect:
@@ -77,13 +79,17 @@ def _placed(links: Interconnect, exchange: Exchange, group: ProcessGroup, size: 
     return placed
 
 
-def _sm_s_per_byte(links: Interconnect, collective: str, size_bytes: float, group: Group) -> float:
-    if links.protection is None:
-        return 0.0
-    phases = cheapest_route(links, collective, size_bytes, group).phases
-    return float(
-        sum(load.time_s for phase in phases for load in phase.loads if load.link == "sms") / size_bytes
-    )
+def _cipher_shares(
+    links: Interconnect, collective: str, size_bytes: float, group: Group
+) -> tuple[float, float]:
+    """The shares of a transfer's time for which it takes all SMs, and its busiest cipher."""
+    route = cheapest_route(links, collective, size_bytes, group)
+    loads = [load for phase in route.phases for load in phase.loads]
+    busy_s = {
+        link: sum(float(load.time_s) for load in loads if load.link == link) for link in ("sms", *_CIPHERS)
+    }
+    time_s = float(route.time_s) or 1.0
+    return busy_s["sms"] / time_s, min(max(busy_s[link] for link in _CIPHERS) / time_s, 1.0)
 
 
 def transfer_prices(
@@ -96,11 +102,13 @@ def transfer_prices(
     """
     rows = meetings.rows
     times_s, sizes, sm_s = rows["transfer_s"].copy(), rows["size_bytes"].astype(float), np.zeros(len(rows))
+    cipher_share = np.zeros(len(rows))
     growing = growing_groups(meetings, recorded, scenario)
     software = scenario.software
     usual_slowdown = scenario.calibration.software.profile(software.name, software.family).transfer_slowdown
     then = scaled_links(recorded)
-    alike = now if recorded.security.enabled else now.plain
+    adds_security = scenario.security.enabled and not recorded.security.enabled
+    alike = now.plain if adds_security else now
     for code, index in sorted(set(rows[["exchange", "group"]].tolist())):
         exchange, group = Exchange(code), meetings.groups[index]
         if group.size < 2:
@@ -124,6 +132,8 @@ def transfer_prices(
         )
         slowdown = np.clip(times_s[own] / then_s, 1, max(usual_slowdown, 1))
         times_s[own] = times_s[own] * (alike_s / then_s) + (now_s - alike_s) * slowdown
-        sm_s[own] = sizes[own] * _sm_s_per_byte(now, collective, max(sizes[own].max(), 1), placed_now)
+        if adds_security:
+            sm_share, cipher_share[own] = _cipher_shares(now, collective, sizes[own].max(), placed_now)
+            sm_s[own] = now_s * sm_share
     paid = not scenario.replay.free_communication
-    return TransferPrices(np.maximum(times_s, 0) * paid, np.maximum(sizes, 0), sm_s * paid)
+    return TransferPrices(np.maximum(times_s, 0) * paid, np.maximum(sizes, 0), sm_s * paid, cipher_share)

@@ -4,13 +4,15 @@ from rackcast.pipeline.studies.traces.tables import CHECKS, NOTES, REPLAYS, WHAT
 from rackcast.pipeline.workflow.study import Finding, Tables
 
 MAX_JOBS_NAMED = 12
+SMALLEST_ERROR_SHOWN = 1e-4
 
 
 def replay_findings(tables: Tables) -> list[Finding]:
     replays, what_ifs, found = tables[REPLAYS.name], tables[WHAT_IFS.name], []
     if len(timed := replays.dropna(subset="worst_error")):
         jobs = timed["job"].iloc[0] if len(timed) == 1 else f"each of {len(timed)} jobs"
-        text = f"Unchanged replay is within {timed['worst_error'].max():.2%} of the trace on every rank of {jobs}."
+        worst = max(timed["worst_error"].max(), SMALLEST_ERROR_SHOWN)
+        text = f"Unchanged replay is within {worst:.2%} of the trace on every rank of {jobs}."
         found.append(Finding(text, "simulated"))
     if len(bound := replays[replays["limited_by"] == "host"]) and len(replays) > 1:
         saving = (1 - bound["free_communication_s"] / bound["replayed_s"]).max()

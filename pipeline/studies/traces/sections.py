@@ -32,7 +32,7 @@ RECORDED = Section(
         Figure(
             "kernel_classes",
             "GPU time by class of operation",
-            "Summed over the files of each folder. A communication kernel's time includes waiting for peers.",
+            "Summed over the files of each folder. Communication includes waiting for peers.",
             "measured",
             CLASSES,
             figures.draw_classes,
@@ -40,7 +40,7 @@ RECORDED = Section(
         Figure(
             "collective_bandwidth",
             "Bus bandwidth of the recorded collectives",
-            "The shortest call of each collective and size on any rank, which has waited least for its peers.",
+            "The shortest call of each collective and size on any rank: it has waited least for peers.",
             "measured",
             COLLECTIVES,
             figures.draw_bandwidth,

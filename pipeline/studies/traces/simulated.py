@@ -1,4 +1,4 @@
-"""Without a trace to read: simulate a step, export it, and check replay's what-ifs against fresh simulations."""
+"""Without a trace to read: export a simulated step, and check its what-ifs against fresh simulations."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path

@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def write_rank():
-    """Writes one rank of a two-GPU job: a GEMM, an all-reduce that waits for rank 1's longer one, and a GEMM."""
+    """Writes one of two ranks: a GEMM, which is longer on rank 1, an all-reduce and another GEMM."""
 
     def write(path, rank, gpu="NVIDIA A100-SXM4-80GB"):
         def kernel(name, start_us, end_us, **args):

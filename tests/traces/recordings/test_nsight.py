@@ -14,7 +14,8 @@ SCRIPT = f"""
 CREATE TABLE StringIds(id, value);
 INSERT INTO StringIds VALUES (1, 'sm90_gemm'), (2, 'ncclDevKernel_SendRecv'), (3, 'cudaLaunchKernel_v7000'),
   (4, 'nccl:all_to_all');
-CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL(start, end, deviceId, streamId, correlationId, globalPid, demangledName);
+CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL(
+  start, end, deviceId, streamId, correlationId, globalPid, demangledName);
 INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (3000, 9000, 0, 8, 2, {PROCESS}, 2),
   (1000, 5000, 0, 7, 1, {PROCESS}, 1), (0, 2000, 1, 7, 2, {2 * PROCESS}, 1);
 CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME(start, end, correlationId, globalTid, nameId);

@@ -2,14 +2,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from rackcast.models.simulation.engine import DeadlockError
 from rackcast.models.simulation.replay.rebuild import rebuild
 from rackcast.models.simulation.replay.recording import (
     HOST_CALL,
+    OPERATION,
     STREAM_WAIT,
     UNKNOWN,
+    Call,
     Exchange,
     Kind,
+    RecordedJob,
+    Recording,
     span_ns,
 )
 from rackcast.models.simulation.replay.run import replay
@@ -139,3 +146,53 @@ def test_real_jobs_replay_within_three_percent(samples, scenario, shifted, name)
         if name in HOST_BOUND:
             assert f"host CPU of rank {HOST_BOUND[name]}" in result.diagnosis.text
             assert result.free_communication_s > 0.99 * result.replayed_s
+
+
+ticks = st.integers(0, 12)
+operations = st.lists(
+    st.tuples(
+        ticks,
+        ticks,
+        st.integers(0, 2),
+        st.integers(-1, 8),
+        st.sampled_from(Kind),
+        st.sampled_from(Exchange),
+        st.integers(-1, 1),
+    ),
+    min_size=1,
+    max_size=8,
+)
+host_calls = st.lists(st.tuples(ticks, ticks, st.integers(-1, 8), st.sampled_from(Call)), max_size=8)
+
+
+def arbitrary_rank(operations, calls, tick_ns):
+    rows = [
+        (
+            start * tick_ns,
+            (start + length) * tick_ns,
+            stream,
+            correlation,
+            0,
+            kind,
+            exchange,
+            size,
+            False,
+            UNKNOWN,
+        )
+        for start, length, stream, correlation, kind, exchange, size in sorted(operations)
+    ]
+    made = [(start * tick_ns, (start + length) * tick_ns, *rest) for start, length, *rest in sorted(calls)]
+    return Recording(np.array(rows, OPERATION), ("kernel",), np.array(made, HOST_CALL))
+
+
+@given(
+    ranks=st.lists(st.tuples(operations, host_calls), min_size=1, max_size=2),
+    tick_ns=st.sampled_from([1, 10**6]),
+)
+def test_a_trace_that_makes_no_sense_still_replays_or_is_refused(scenario, ranks, tick_ns):
+    job = RecordedJob({rank: arbitrary_rank(*lists, tick_ns) for rank, lists in enumerate(ranks)}, len(ranks))
+    try:
+        result = replay(job, scenario("replay.link_rate=0.5"))
+        assert sum(result.diagnosis.critical_path_s.values()) == pytest.approx(result.replayed_s, abs=1e-12)
+    except DeadlockError:
+        assert len(ranks) > 1, "one rank's waits all point forward in time"
