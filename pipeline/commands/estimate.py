@@ -1,0 +1,148 @@
+"""Estimate one training plan: step time, memory, energy and cost."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+from rackcast.models.columns import Array
+from rackcast.models.economics.training_cost import checkpoint_bytes, training_cost
+from rackcast.models.power.fields import power_warnings
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.specs.security import Security
+from rackcast.models.training import rules
+from rackcast.models.training.evidence import evidence
+from rackcast.models.training.memory import peak_memory, stage_memory, usable_bytes
+from rackcast.models.training.powered import powered_step
+from rackcast.models.training.runs import Runs
+from rackcast.models.training.secured import tuned
+from rackcast.models.training.stages import all_stages, microbatches_in_flight
+from rackcast.models.training.step import model_flops_utilisation
+from rackcast.models.transfers import host_copy_time_s
+from rackcast.models.units import GIB
+from rackcast.pipeline.estimate_display import show_estimate
+from rackcast.pipeline.output import show_sweep
+from rackcast.pipeline.sweeps import Result, add_overrides, each_point
+
+SWEEP_COLUMNS = (
+    "step_time_s",
+    "tokens_per_s",
+    "mfu",
+    "peak_memory_gib",
+    "fits",
+    "cost_usd_per_billion_tokens",
+)
+
+
+def _one(column: Array) -> Any:
+    return np.asarray(column).item()
+
+
+def _each(columns: Mapping[str, Array]) -> Result:
+    return {name: _one(column) for name, column in columns.items()}
+
+
+def _memory_fields(runs: Runs) -> Result:
+    stages = all_stages(runs)
+    memory, peak = stage_memory(runs, stages), peak_memory(runs)
+    in_flight = microbatches_in_flight(runs, stages)
+    rows = [
+        {
+            "stage": stage,
+            "layers": int(stages.layers[stage, 0]),
+            "microbatches_in_flight": float(in_flight[stage, 0]),
+            "peak_memory_gib": float(memory.reserved_bytes[stage, 0] / GIB),
+            "memory_gib": {item: float(size[stage, 0] / GIB) for item, size in memory.items_bytes.items()},
+        }
+        for stage in range(len(stages.index))
+    ]
+    fullest = rows[int(np.argmax(memory.reserved_bytes))]
+    return {
+        "peak_memory_gib": fullest["peak_memory_gib"],
+        "usable_memory_gib": _one(usable_bytes(runs) / GIB),
+        "second_tier_memory_gib": _one(peak.second_tier_bytes / GIB),
+        "fits": _one(peak.fits),
+        "memory_gib": fullest["memory_gib"],
+        "stages": rows,
+    }
+
+
+def _security_fields(scenario: Scenario, runs: Runs, step_time_s: float) -> Result:
+    if runs.links.protection is None:
+        return {"security_slowdown": 1.0}
+    plain_s = powered_step(Runs.of(scenario.changed(security=Security()))).time_s
+    ciphers = runs.links.protection.ciphers
+    shares = (
+        {"sm_share": ciphers.sm_share, "pad_share": ciphers.pad_share} if scenario.security.idle_sms else {}
+    )
+    return _each({"security_slowdown": step_time_s / plain_s, **shares})
+
+
+def _memory_warnings(scenario: Scenario, memory: Result) -> list[str]:
+    if memory["fits"]:
+        return []
+    needed_gib, held_gib = memory["second_tier_memory_gib"], scenario.hardware.second_tier_gib
+    if needed_gib > held_gib:
+        return [
+            f"Offloading needs {needed_gib:.0f} GiB of second-tier memory for each GPU, which has {held_gib:.0f}."
+        ]
+    return [
+        f"This plan needs {memory['peak_memory_gib']:.1f} GiB on a GPU with {memory['usable_memory_gib']:.1f} usable. "
+        "Try plan.recompute=full, plan.zero_stage=3, a larger plan.tp or plan.pp, or `rackcast search`."
+    ]
+
+
+def estimate_scenario(scenario: Scenario) -> Result:
+    rules.check(scenario)
+    runs = tuned(Runs.of(scenario))
+    step, trust, memory = powered_step(runs), evidence(scenario), _memory_fields(runs)
+    time_s = _one(step.time_s)
+    copy_s = host_copy_time_s(runs.links, checkpoint_bytes(scenario) / scenario.topology.gpus)
+    cost = training_cost(scenario, time_s, _one(step.energy_j), copy_s)
+    return {
+        "step_time_s": time_s,
+        "step_time_interval_s": trust.interval and [time_s * ratio for ratio in trust.interval],
+        "tokens_per_s": _one(runs.step_tokens / time_s),
+        "mfu": _one(model_flops_utilisation(runs, time_s)),
+        "parameters": scenario.model.parameters,
+        "plan": runs.plan.row(0) | {"dp": _one(runs.dp)},
+        "microbatches": _one(runs.microbatches),
+        "breakdown_s": _each(step.breakdown_s),
+        **memory,
+        **_each(step.power_fields()),
+        "time_to_train_s": _one(cost.time_to_train_s),
+        "goodput": _one(cost.goodput),
+        "cost_usd_per_billion_tokens": _one(cost.cost_usd_per_billion_tokens),
+        **_security_fields(scenario, runs, time_s),
+        "evidence": trust.level,
+        "warnings": [
+            *_memory_warnings(scenario, memory),
+            *trust.warnings,
+            *power_warnings(scenario, step.state.thermally_throttled),
+        ],
+    }
+
+
+def estimate(
+    *overrides: str | Mapping[str, Any], config_dir: Path | str | None = None
+) -> Result | list[Result]:
+    """What `rackcast estimate --json` prints: one result, or a list of them for a sweep."""
+    return each_point(estimate_scenario, overrides, config_dir)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_overrides(parser)
+
+
+def run(args: Namespace) -> Result | list[Result]:
+    return estimate(*args.overrides, config_dir=args.config_dir)
+
+
+def show(result: Result | list[Result], console: Console) -> None:
+    if isinstance(result, list):
+        show_sweep(result, console, SWEEP_COLUMNS)
+    else:
+        show_estimate(result, console)
