@@ -113,7 +113,7 @@ def _fleet(services: list[Service]) -> dict[str, Any]:
 
 
 def _prices(run: Run, result: dict[str, Any]) -> dict[str, float | None]:
-    usd_per_hour = run.cluster.gpus * float(gpu_hour_usd(run.scenario, result.get("mean_power_w")))
+    usd_per_hour = run.cluster.gpus * float(gpu_hour_usd(run.scenario, result["mean_power_w"]))
     tokens_per_hour = result["output_tokens_per_s"] * SECONDS_PER_HOUR
     return {
         "cost_usd_per_hour": usd_per_hour,

@@ -1,7 +1,7 @@
 """An iteration's cost, tabulated once for a replica so that the engine only looks it up."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rackcast.models.columns import Array
 from rackcast.models.errors import InputError
 from rackcast.models.kernels import Device, KernelCost
+from rackcast.models.power.steady import Machines, SteadyState
 from rackcast.models.security.terms import Terms
 from rackcast.models.serving import operators
 from rackcast.models.serving.engine.log import Stretches
@@ -24,13 +25,14 @@ COEFFICIENTS = (
     "dense_scale",
     "expert_scale",
     "attention_scale",
-    "collective_scale",
+    "collective_latency_scale",
     "iteration_s",
     "sequence_s",
 )
-DENSE, EXPERT, ATTENTION, COLLECTIVE, ITERATIONS, SEQUENCES = range(len(COEFFICIENTS))
-TOLL_S, COMPUTE_S, MEMORY_S, FLOPS, HBM_BYTES, LINK_BYTES = range(
-    len(COEFFICIENTS), ROWS := len(COEFFICIENTS) + 6
+DENSE, EXPERT, ATTENTION, COLLECTIVE_LATENCY, ITERATIONS, SEQUENCES = range(len(COEFFICIENTS))
+ROWS = len(COEFFICIENTS) + 8
+STREAMING_S, TOLL_S, THROTTLE_S, COMPUTE_S, MEMORY_S, FLOPS, HBM_BYTES, LINK_BYTES = range(
+    len(COEFFICIENTS), ROWS
 )
 
 # Decode attention is taken as the straight line through its prices at these two contexts.
@@ -50,21 +52,6 @@ class Work:
     pair: Table  # for each query-key pair of a prefill, by the prompt's length so far
     prefill_floor: Table  # one column
 
-    def of(self, run: Stretches, attention_scale: float) -> Table:
-        """A column for each stretch of a run."""
-        tokens, emitted, decodes = (column.astype(int) for column in (run.tokens, run.emitted, run.decodes))
-        mean_context = run.first_context_tokens + run.decodes * (run.iterations - 1) / 2
-        # Only its time is logged, so a prefill's attention is given the mix of a long prompt's.
-        pairs = run.prefill_attention_s / (attention_scale * self.pair[ATTENTION, -1])
-        each: Table = (
-            self.by_tokens[:, tokens]
-            + self.by_emitted[:, emitted]
-            + self.by_decodes[:, decodes]
-            + self.context_token[:, decodes] * mean_context
-            + self.pair[:, -1:] * pairs
-        )
-        return each * run.iterations
-
 
 class IterationCosts:
     """Seconds as plain lists, which Python indexes fastest."""
@@ -80,8 +67,25 @@ class IterationCosts:
 
     def seconds(self, table: Table) -> Table:
         coefficients = np.array([getattr(self.fit, name) for name in COEFFICIENTS])
-        time_s: Table = coefficients @ table[: len(COEFFICIENTS)] + table[TOLL_S]
+        time_s: Table = coefficients @ table[: len(COEFFICIENTS)] + table[
+            [STREAMING_S, TOLL_S, THROTTLE_S]
+        ].sum(axis=0)
         return time_s
+
+    def work_in(self, run: Stretches) -> Table:
+        """A column for each stretch of a run."""
+        work = self.work
+        tokens, emitted, decodes = (column.astype(int) for column in (run.tokens, run.emitted, run.decodes))
+        mean_context = run.first_context_tokens + run.decodes * (run.iterations - 1) / 2
+        each: Table = (
+            work.by_tokens[:, tokens]
+            + work.by_emitted[:, emitted]
+            + work.by_decodes[:, decodes]
+            + work.context_token[:, decodes] * mean_context
+            # Only its time is logged, so a prefill's attention is given the mix of a long prompt's.
+            + work.pair[:, -1:] * run.prefill_attention_s / self._pair_s[-1]
+        )
+        return each * run.iterations
 
     @cached_property
     def by_tokens_bytes(self) -> list[float]:
@@ -113,39 +117,37 @@ def tabulate(scenario: Scenario, shard: Shard, token_budget: int, max_sequences:
             f"{scenario.hardware.name} has no {shard.precision} arithmetic, which {shard.model.name} is set "
             "to use. Use precision=bf16 for it, or another GPU."
         )
-    device = Device.of(scenario)
-    sequences, lengths = _grid(max_sequences), _grid(LONGEST_PROMPT)
-    head = _rows(DENSE, operators.head_kernels(device, shard, sequences))
+    device, rows = Device.of(scenario), partial(_rows, Machines.of([scenario], shard.weight_element_bytes))
+    tokens, sequences, lengths = _grid(token_budget), _grid(max_sequences), _grid(LONGEST_PROMPT)
+    layers = rows(DENSE, operators.dense_kernels(device, shard, tokens))
+    if shard.model.moe_layers:
+        layers += rows(EXPERT, operators.expert_kernels(device, shard, tokens))
+    collectives_s, layers[LINK_BYTES] = operators.collectives(Interconnect.of(scenario), shard, tokens)
+    # Engines bring their own all-reduce for small messages, so only the latency is theirs to change.
+    layers[COLLECTIVE_LATENCY], layers[STREAMING_S] = collectives_s[0], collectives_s - collectives_s[0]
+    layers[ITERATIONS], layers[TOLL_S] = 1, Terms.of(scenario).decode_step_added_s
+    head = rows(DENSE, operators.head_kernels(device, shard, sequences))
     head[SEQUENCES] = sequences
     short, long = (
-        _rows(ATTENTION, operators.cached_attention(device, shard, sequences, context))
+        rows(ATTENTION, operators.cached_attention(device, shard, sequences, context))
         for context in (SHORT_CONTEXT, LONG_CONTEXT)
     )
     slope = (long - short) / (LONG_CONTEXT - SHORT_CONTEXT)
     # Prompts are batched, so each pays what one more adds to a full iteration.
     prompts = np.ceil(token_budget / lengths)
     few, many = (
-        _rows(ATTENTION, operators.prefill_attention(device, shard, n * prompts, lengths)) for n in (1, 2)
+        rows(ATTENTION, operators.prefill_attention(device, shard, n * prompts, lengths)) for n in (1, 2)
     )
     work = Work(
-        by_tokens=_layer_table(scenario, device, shard, token_budget),
+        by_tokens=_filled(layers, tokens),
         by_emitted=_filled(head, sequences),
         by_decodes=_filled(short - slope * SHORT_CONTEXT, sequences),
         context_token=_filled(slope / sequences, sequences),
         pair=_filled((many - few) / (prompts * lengths**2 / 2), lengths),
-        prefill_floor=_rows(ATTENTION, operators.prefill_attention(device, shard, np.ones(1), 1)),
+        prefill_floor=rows(ATTENTION, operators.prefill_attention(device, shard, np.ones(1), 1)),
     )
     fit = scenario.calibration.serving.engine(scenario.software.name, scenario.software.family)
     return IterationCosts(work, fit, float(device.hbm_bytes_per_s))
-
-
-def _layer_table(scenario: Scenario, device: Device, shard: Shard, token_budget: int) -> Table:
-    tokens = _grid(token_budget)
-    table = _rows(DENSE, operators.dense_kernels(device, shard, tokens))
-    table += _rows(EXPERT, operators.expert_kernels(device, shard, tokens))
-    table[COLLECTIVE], table[LINK_BYTES] = operators.collectives(Interconnect.of(scenario), shard, tokens)
-    table[ITERATIONS], table[TOLL_S] = 1, Terms.of(scenario).decode_step_added_s
-    return _filled(table, tokens)
 
 
 def _grid(most: int) -> Array:
@@ -154,10 +156,11 @@ def _grid(most: int) -> Array:
     return np.unique(np.minimum(np.concatenate([np.arange(1, 513), tiles, [most]]), most))
 
 
-def _rows(kind: int, cost: KernelCost) -> Table:
+def _rows(machines: Machines, kind: int, cost: KernelCost) -> Table:
     table = np.zeros((ROWS, len(cost.time_s)))
     table[kind], table[COMPUTE_S], table[MEMORY_S] = cost.time_s, cost.compute_s, cost.memory_s
     table[FLOPS], table[HBM_BYTES] = cost.flops, cost.hbm_bytes
+    table[THROTTLE_S] = SteadyState(machines, cost, 0.0, cost.time_s).added_s
     return table
 
 

@@ -76,8 +76,6 @@ def experts_read(experts: int, top_k: int, tokens: Array) -> Array:
 def expert_kernels(device: Device, shard: Shard, tokens: Array) -> KernelCost:
     """The routed experts of the busiest rank."""
     model, size = shard.model, shard.weight_element_bytes
-    if not model.moe_layers:
-        return KernelCost() * tokens
     read = experts_read(model.experts, model.top_k, tokens)
     rows, local, visited = tokens * model.top_k / read, model.experts / shard.ep, read / model.experts
     # The expected largest of `ep` binomial counts.

@@ -67,16 +67,10 @@ class Router:
         context, tenant = self._context, self._tenant[index]
         context.log.arrival_s[index] = context.events.now_s
         tokens = self._input_tokens[index] + self._output_tokens[index] - 1
-        able = [replica for replica in self._replicas[tenant] if tokens <= replica.most_tokens]
-        if not able:
+        replica = self._choose(tenant, tokens)
+        if replica is None:
             self.open_requests -= 1
             return False
-        if len(able) == 1:
-            replica = able[0]
-        elif context.policy.router == "round_robin":
-            replica = able[next(self._turns[tenant]) % len(able)]
-        else:
-            replica = min(able, key=lambda replica: replica.load)
         request = Request(
             index, self._input_tokens[index], self._output_tokens[index], replica.blocks_for(tokens)
         )
@@ -87,6 +81,16 @@ class Router:
         if replica.load == 1:
             self._load_changed(replica)
         return True
+
+    def _choose(self, tenant: int, tokens: int) -> Replica | None:
+        if self._context.policy.router == "round_robin":
+            able = [replica for replica in self._replicas[tenant] if tokens <= replica.most_tokens]
+            return able[next(self._turns[tenant]) % len(able)] if able else None
+        chosen = None
+        for replica in self._replicas[tenant]:
+            if tokens <= replica.most_tokens and (chosen is None or replica.load < chosen.load):
+                chosen = replica
+        return chosen
 
     def _load_changed(self, replica: Replica) -> None:
         """Its streams and collectives start or stop with its first and last request."""

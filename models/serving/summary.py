@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rackcast.models.security.support import security_evidence, security_warnings
 from rackcast.models.serving.census import PARTS, MemoryHistory
 from rackcast.models.serving.deployment import Deployment
+from rackcast.models.serving.energy import energy_fields
 from rackcast.models.serving.latency import service_levels
 from rackcast.models.serving.run import Run
 from rackcast.models.units import GB, GIB, MS
@@ -29,6 +30,7 @@ def summarise(run: Run) -> dict[str, Any]:
         **overall,
         "worst_tenant_slo_attainment": min(one["slo_attainment"] for one in tenants if one["requests"]),
         "goodput_per_gpu_per_s": met / run.duration_s / gpus if met else 0.0,
+        **energy_fields(run, overall["output_tokens"]),
         **_memory(run),
         **_traffic(run),
         "evidence": _evidence(run),

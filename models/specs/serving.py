@@ -152,14 +152,14 @@ class EngineFit(Spec):
     """Front-end time before a request's first token reaches the client."""
     prompt_token_s: float = Field(2e-6, ge=1e-7, le=5e-5)
     """Front-end time for each prompt token."""
-    dense_scale: float = Field(1.0, ge=0.6, le=1.7)
+    dense_scale: float = Field(1.0, ge=0.85, le=1.18)
     """Measured over priced time of dense GEMMs and elementwise kernels."""
-    expert_scale: float = Field(1.0, ge=0.4, le=2.5)
+    expert_scale: float = Field(1.0, ge=0.6, le=1.67)
     """The same for routed experts."""
-    attention_scale: float = Field(1.0, ge=0.5, le=2.0)
+    attention_scale: float = Field(1.0, ge=0.75, le=1.33)
     """The same for attention."""
-    collective_scale: float = Field(1.0, ge=0.3, le=3.0)
-    """The same for collectives."""
+    collective_latency_scale: float = Field(1.0, ge=0.3, le=2.0)
+    """The same for the fixed part of a collective."""
 
 
 class ServingFit(Spec):

@@ -39,7 +39,7 @@ class Benchmark:
     @classmethod
     def of(cls, run: Run) -> Self:
         costs, requests, log = run.deployments[0].costs, run.requests, run.log
-        work = costs.work.of(run.stretches, costs.fit.attention_scale)[: len(COEFFICIENTS)]
+        work = costs.work_in(run.stretches)[: len(COEFFICIENTS)]
         done = np.pad(np.cumsum(work, axis=1), ((0, 0), (1, 0)))
         ends_s = np.pad(run.stretches.end_s, (1, 0))
         arrival, first, finish = (
@@ -61,9 +61,12 @@ class Benchmark:
 
     def predicted(self, serving: ServingFit) -> Array:
         """The measured columns, in their units."""
-        engine = serving.engine(self.lineage[-1], self.lineage[min(1, len(self.lineage) - 1)])
-        token_s, ttft_s, tpot_s = self.base_s + self.slopes @ _vector(engine)
+        token_s, ttft_s, tpot_s = self.base_s + self.slopes @ _vector(_engine(serving, self.lineage))
         return np.array([1 / token_s, ttft_s / MS, tpot_s / MS])
+
+
+def _engine(serving: ServingFit, lineage: Lineage) -> EngineFit:
+    return serving.engine(lineage[-1], lineage[min(1, len(lineage) - 1)])
 
 
 def _vector(engine: EngineFit) -> Array:
@@ -76,11 +79,19 @@ def simulate_rows(rows: pd.DataFrame, calibration: Calibration) -> "pd.Series[Be
     return pd.Series(each_row(rows, lambda row: Benchmark.of(run_of(row, names)))[0], dtype=object)
 
 
-def fit_rows(rows: pd.DataFrame, benchmarks: "pd.Series[Benchmark]") -> ServingFit:
+def fit_rows(
+    rows: pd.DataFrame,
+    benchmarks: "pd.Series[Benchmark]",
+    start: ServingFit | None = None,
+    leaves_only: bool = False,
+) -> ServingFit:
     """Only strict rows count: the others ran against limits that their sources don't give."""
+    begun = start or ServingFit()
     rows = rows[rows["strict"].fillna(True).astype(bool) & rows.index.isin(benchmarks.index)]
     measured_s = rows[list(MEASURED)].to_numpy(float) ** [-1, 1, 1] * [1, MS, MS]
     row, column = np.nonzero(~np.isnan(measured_s))
+    if not len(row):
+        return begun
     listed: list[Benchmark] = list(benchmarks[rows.index[row]])
     base_s = np.array([one.base_s[at] for one, at in zip(listed, column, strict=True)])
     slopes = np.array([one.slopes[at] for one, at in zip(listed, column, strict=True)])
@@ -89,11 +100,13 @@ def fit_rows(rows: pd.DataFrame, benchmarks: "pd.Series[Benchmark]") -> ServingF
         predicted_s = base_s + (
             slopes * np.column_stack([values["engine"][name] for name in PARAMETERS])
         ).sum(axis=1)
-        return np.log(predicted_s / measured_s[row, column]) / NOISE[column]
+        errors = np.log(predicted_s / measured_s[row, column]) / NOISE[column]
+        # A Cauchy loss: a run far off, through a setting that its source left out, loses its pull.
+        return np.sign(errors) * np.sqrt(np.log1p(errors**2))
 
-    block = Block(PARAMETERS, [one.lineage for one in listed], lambda _: EngineFit())
+    block = Block(PARAMETERS, [one.lineage for one in listed], lambda line: _engine(begun, line), leaves_only)
     weights = groups.weights(rows, groups.run_groups(rows))[row]
-    return ServingFit(engines=fit({"engine": block}, residuals, weights)["engine"])
+    return ServingFit(engines=begun.engines | fit({"engine": block}, residuals, weights)["engine"])
 
 
 def fit_serving(calibration: Calibration) -> ServingFit:

@@ -17,7 +17,9 @@ from rackcast.pipeline.prediction.rows import Names, Row, each_row, given, with_
 MEASURED = ("output_tokens_per_s", "ttft_ms", "tpot_ms")
 LOADS = ("closed", "offline", "open")
 PERCENTILES = {"mean": None, "median": 50, "p50": 50, "p90": 90, "p95": 95, "p99": 99}
-# Rows give mean lengths only. Load generators vary them a little, and that staggers a closed loop's requests.
+# Rows give mean lengths only. A round one is taken as fixed, which keeps a closed loop's requests in waves;
+# any other is the mean of lengths that vary, which staggers them.
+ROUND_LENGTHS = (50, 64)
 LENGTH_CV = 0.065  # that of a uniform draw from 80-100% of a nominal length
 OFFLINE_REQUESTS = 3000  # assumed, where a row doesn't say
 OPEN_REQUESTS = 1000
@@ -68,7 +70,8 @@ def _workload(row: Row) -> dict[str, Any]:
     if (needed := {"closed": "concurrency", "open": "request_rate"}.get(load)) and needed not in row:
         raise InputError(f"load={load} needs a {needed}.")
     precision = row.get("weight_dtype", "bf16")
-    cv = 0.0 if load == "offline" or row.get("concurrency") == 1 else LENGTH_CV
+    is_fixed = any(row["output_tokens"] % unit == 0 for unit in ROUND_LENGTHS)
+    cv = 0.0 if is_fixed or load == "offline" or row.get("concurrency") == 1 else LENGTH_CV
     arrivals = {
         "closed": {"concurrency": row.get("concurrency"), "requests": row.get("requests")},
         "offline": {

@@ -39,11 +39,15 @@ class DecodeBatch:
         request.remaining -= steps
         self.context_tokens -= request.computed
 
-    def new_blocks(self, steps: int, skip: int = 0) -> int:
-        """Blocks that the members open in `steps` steps, starting `skip` steps from now."""
-        cycles, rest = divmod(steps, self.block_tokens)
-        phase = (self.step + skip) % self.block_tokens
-        return cycles * len(self.endings) + sum(self._by_phase[phase : phase + rest])
+    def next_blocks(self) -> int:
+        """Blocks that the members open in the coming step."""
+        return self._by_phase[self.step % self.block_tokens]
+
+    def later_blocks(self, steps: int) -> int:
+        """Blocks that they open in so many steps after that one."""
+        size = self.block_tokens
+        phase = (self.step + 1) % size
+        return steps // size * len(self.endings) + sum(self._by_phase[phase : phase + steps % size])
 
     def _count(self, request: Request, change: int) -> None:
         phase = (request.joined_step - request.computed) % self.block_tokens

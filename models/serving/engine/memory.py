@@ -75,9 +75,15 @@ class KvCache:
         return (in_slabs(local_blocks * self.block_bytes) if local_blocks > 0 else 0) - self.held_bytes
 
     def resize(self, extra_blocks: int) -> bool:
-        extra_bytes = self.extra_bytes(extra_blocks)
-        if not take(self.pools, extra_bytes):
-            return False
+        # `extra_bytes` and `take`, written out: the engine spends more time here than anywhere else.
+        local_bytes = (self.blocks + extra_blocks - self.remote_blocks) * self.block_bytes
+        extra_bytes = (local_bytes + -local_bytes % SLAB_BYTES if local_bytes > 0 else 0) - self.held_bytes
+        pools = self.pools
+        for pool in pools:
+            if pool.free_bytes < extra_bytes:
+                return False
+        for pool in pools:
+            pool.free_bytes -= extra_bytes
         self.blocks += extra_blocks
         self.held_bytes += extra_bytes
         return True

@@ -80,7 +80,7 @@ class Replica:
 
     def admission_blocks(self, request: Request) -> int:
         """A prompt's blocks are taken at once, so that a prefill never stalls half-way."""
-        return self.blocks_for(max(request.prompt_tokens, request.computed + 1))
+        return -(-request.prompt_tokens // self.batch.block_tokens)
 
     def decode_s(self) -> float:
         """A decode iteration of the present batch, or of one request, with nothing streamed."""

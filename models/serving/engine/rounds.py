@@ -7,6 +7,7 @@ grow by a token. A stretch of such rounds is one event, and is cut short when an
 from bisect import insort
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import sqrt
 
 from rackcast.models.serving.engine.events import ITERATION_END, Action, Events
@@ -14,7 +15,7 @@ from rackcast.models.serving.engine.log import Log
 from rackcast.models.serving.engine.memory import SLAB_BYTES
 from rackcast.models.serving.engine.replica import Replica, Request
 from rackcast.models.serving.engine.scheduler import Scheduler
-from rackcast.models.serving.engine.timing import Line, later_line, time_iteration
+from rackcast.models.serving.engine.timing import FOREVER, Line, later_line, time_iteration
 
 NO_TIME: Line = (0.0, 0.0)
 
@@ -31,11 +32,9 @@ class Stretch:
     def time_after(self, rounds: int) -> float:
         return self.start_s + rounds * (self.first_s + 0.5 * self.growth_s * (rounds - 1))
 
-    def rounds_ended_by(self, time_s: float) -> int:
-        """The last round is never counted, since its own event ends it."""
+    def rounds_begun_by(self, time_s: float) -> int:
         elapsed_s, linear_s = time_s - self.start_s, self.first_s - 0.5 * self.growth_s
-        rounds = int(2 * elapsed_s / (linear_s + sqrt(linear_s**2 + 2 * self.growth_s * elapsed_s)))
-        return min(rounds, self.rounds - 1)
+        return 1 + int(2 * elapsed_s / (linear_s + sqrt(linear_s * linear_s + 2 * self.growth_s * elapsed_s)))
 
 
 class Rounds:
@@ -112,45 +111,38 @@ class Rounds:
         return free
 
     def _start(self, widest: Replica) -> None:
-        members = []
+        members, may_jump = [], self._jump
         for replica in widest.neighbours:
-            if replica.load and self.scheduler.form_batch(replica):
-                replica.iterating = True
-                members.append(replica)
+            if replica.load:
+                if self.scheduler.form_batch(replica):
+                    replica.iterating = True
+                    members.append(replica)
+                if replica.chunks or replica.awaits_memory:
+                    may_jump = False
         if not members:
             return
-        rounds = min([self._plan(replica, len(members)) for replica in members])
+        rounds = FOREVER if may_jump else 1
+        for replica in members:
+            holds_for = time_iteration(replica)
+            if may_jump:
+                rounds = min(rounds, holds_for, _repeats(replica, len(members)))
         if len(members) == 1:
-            line = members[0].ends_at = (members[0].first_s, members[0].growth_s)
+            first_s, growth_s = replica.ends_at = (replica.first_s, replica.growth_s)
         else:
-            line, rounds = _take_turns(members, rounds)
-        if rounds > 1 and (not self._jump or any([other.awaits_memory for other in widest.neighbours])):
-            rounds = 1
-        stretch = Stretch(widest.gpus, members, self._events.now_s, line[0], line[1], rounds)
+            (first_s, growth_s), rounds = _take_turns(members, rounds)
+        stretch = Stretch(widest.gpus, members, self._events.now_s, first_s, growth_s, rounds)
         for gpu in widest.gpus:
             self._stretch_on[gpu] = stretch
-        self._schedule_end(stretch)
-
-    def _plan(self, replica: Replica, sharers: int) -> int:
-        """Time the iteration, and count how often it can repeat before a request ends or memory may."""
-        repeats = time_iteration(replica)
-        if replica.chunks:
-            return 1
-        batch = replica.batch
-        spare_bytes = min([pool.free_bytes for pool in replica.pools]) // sharers - SLAB_BYTES
-        blocks_each = max(spare_bytes, 0) // (replica.decodes * replica.kv.block_bytes)
-        return min(repeats, batch.endings[0][0] - batch.step, 1 + blocks_each * batch.block_tokens)
+        self._events.at(stretch.time_after(rounds), ITERATION_END, partial(self._end, stretch))
 
     def _cut(self, stretch: Stretch) -> None:
-        if stretch.rounds > 1:
-            rounds = stretch.rounds_ended_by(self._events.now_s) + 1
-            if rounds < stretch.rounds:
-                stretch.rounds = rounds
-                self._schedule_end(stretch)
-
-    def _schedule_end(self, stretch: Stretch) -> None:
-        end_s = max(stretch.time_after(stretch.rounds), self._events.now_s)
-        self._events.at(end_s, ITERATION_END, lambda: self._end(stretch))
+        """End the stretch with the round that is under way."""
+        now_s = self._events.now_s
+        if stretch.rounds > 1 and (rounds := stretch.rounds_begun_by(now_s)) < stretch.rounds:
+            stretch.rounds = rounds
+            self._events.at(
+                max(stretch.time_after(rounds), now_s), ITERATION_END, partial(self._end, stretch)
+            )
 
     def _end(self, stretch: Stretch) -> None:
         if not stretch.rounds:  # it was cut, and has ended already
@@ -167,7 +159,7 @@ class Rounds:
     def _commit(self, stretch: Stretch, rounds: int, begun: int) -> None:
         """Record `rounds` rounds as ended, and take the blocks of the `begun` that followed the first."""
         last = rounds - 1
-        last_start_s, repeats = stretch.time_after(last), 0.5 * rounds * last
+        last_start_s, repeats = stretch.time_after(last) if last else stretch.start_s, 0.5 * rounds * last
         for replica in stretch.members:
             offset_s, offset_growth_s = replica.ends_at
             end_s = last_start_s + offset_s + offset_growth_s * last
@@ -183,13 +175,25 @@ class Rounds:
             if replica.chunks:
                 replica.prefill_s += busy_s
             if begun:
-                replica.kv.resize(replica.batch.new_blocks(begun, skip=1))
+                replica.kv.resize(replica.batch.later_blocks(begun))
             if begun == rounds:  # the next iteration is under way
                 replica.first_s += rounds * replica.growth_s
                 replica.stall_first_s += rounds * replica.stall_growth_s
                 replica.ends_at = (offset_s + rounds * offset_growth_s, offset_growth_s)
             if finished := self.scheduler.complete(replica, rounds, end_s):
                 self.on_finish(replica, finished)
+
+
+def _repeats(replica: Replica, sharers: int) -> int:
+    """How often a decode can run before a request ends, or its share of the free memory may."""
+    batch = replica.batch
+    repeats = batch.endings[0][0] - batch.step
+    block_each_bytes = sharers * replica.decodes * replica.kv.block_bytes
+    for pool in replica.pools:
+        affordable = (pool.free_bytes - sharers * SLAB_BYTES) // block_each_bytes * batch.block_tokens
+        if affordable < repeats:
+            repeats = max(affordable, 1)
+    return repeats
 
 
 def _widest_first(replica: Replica) -> tuple[int, int]:

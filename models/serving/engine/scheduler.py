@@ -48,8 +48,10 @@ class Scheduler:
             if self._add_decodes(replica) and has_prompts:
                 self._add_prefills(replica)
         else:
-            if has_prompts:
+            # The decodes' next blocks are set aside, or admission would only force a preemption.
+            if has_prompts and replica.kv.resize(blocks := replica.batch.next_blocks()):
                 self._add_prefills(replica)
+                replica.kv.resize(-blocks)
             if not replica.chunks:
                 self._add_decodes(replica)
         return replica.tokens > 0
@@ -57,7 +59,9 @@ class Scheduler:
     def _add_decodes(self, replica: Replica) -> bool:
         """Grow every decode by a token. False if memory was short, so that nobody may be admitted."""
         batch, undisturbed = replica.batch, True
-        while (blocks := batch.new_blocks(1)) and not self._allocate(replica, blocks):
+        while (blocks := batch.next_blocks()) and not (
+            replica.kv.resize(blocks) or self._find(replica, blocks)
+        ):
             if replica.awaits_memory:
                 return False
             self.preempt_youngest(replica)
@@ -66,27 +70,31 @@ class Scheduler:
         return undisturbed
 
     def _add_prefills(self, replica: Replica) -> None:
-        budget = replica.deployment.token_budget
+        left = replica.deployment.token_budget - replica.tokens
         request = replica.prefilling
-        while replica.tokens < budget and (request := request or self._admit(replica)):
-            tokens = min(request.prompt_tokens - request.computed, budget - replica.tokens)
+        while left and (request := request or (self._admit(replica) if replica.waiting else None)):
+            tokens = min(request.prompt_tokens - request.computed, left)
             replica.chunks.append((request, tokens))
             replica.tokens += tokens
+            left -= tokens
             request = None
 
     def _admit(self, replica: Replica) -> Request | None:
         """The next waiting request that needs a prefill. The queue stops at the first misfit."""
-        waiting = replica.waiting
-        while waiting and len(replica.running) + replica.returning < replica.deployment.max_sequences:
+        waiting, deployment = replica.waiting, replica.deployment
+        while waiting and len(replica.running) + replica.returning < deployment.max_sequences:
             request = waiting[0]
             if request.computed and self._relief.in_transit(request):
                 break
-            if _overpromises(replica, request) or not self._allocate(
-                replica, replica.admission_blocks(request)
-            ):
+            blocks, promised = (
+                replica.admission_blocks(request),
+                replica.promised_blocks + request.final_blocks,
+            )
+            overpromised = deployment.reserves_output and promised > replica.blocks_for(replica.most_tokens)
+            if overpromised or not (replica.kv.resize(blocks) or self._find(replica, blocks)):
                 replica.blocked = True
                 break
-            replica.promised_blocks += request.final_blocks
+            replica.promised_blocks = promised
             if waiting.popleft().computed:
                 self._relief.fetch(replica, request)
             else:
@@ -94,9 +102,8 @@ class Scheduler:
                 return request
         return None
 
-    def _allocate(self, replica: Replica, blocks: int) -> bool:
-        if replica.kv.resize(blocks):
-            return True
+    def _find(self, replica: Replica, blocks: int) -> bool:
+        """Take blocks that weren't free, if the policy can free them at once."""
         coming = self._relief.make_room(replica, replica.kv.extra_bytes(blocks))
         if coming and replica.kv.resize(blocks):
             return True
@@ -156,9 +163,3 @@ class Scheduler:
         if request.remaining:
             replica.batch.add(request)
         return not request.remaining
-
-
-def _overpromises(replica: Replica, request: Request) -> bool:
-    if not replica.deployment.reserves_output:
-        return False
-    return replica.promised_blocks + request.final_blocks > replica.blocks_for(replica.most_tokens)

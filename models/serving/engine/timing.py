@@ -19,11 +19,11 @@ def time_iteration(replica: Replica) -> int:
     """Set the times of the batch just formed. Returns the number of repeats for which they hold."""
     costs, decodes = replica.deployment.costs, replica.decodes
     emitted, attention_s = decodes, 0.0
-    for request, tokens in replica.chunks:
-        attention_s += costs.chunk_attention_s(request.computed, tokens)
-        emitted += request.computed + tokens == request.prompt_tokens
     if replica.chunks:
-        attention_s += costs.prefill_floor_s
+        attention_s = costs.prefill_floor_s
+        for request, tokens in replica.chunks:
+            attention_s += costs.chunk_attention_s(request.computed, tokens)
+            emitted += request.computed + tokens == request.prompt_tokens
     context_s = costs.context_token_s[decodes]
     replica.emitted, replica.prefill_attention_s = emitted, attention_s
     replica.growth_s = decodes * context_s
