@@ -46,13 +46,14 @@ def read_experiments(choice: object, catalogue: Catalogue, parents: tuple[str, .
     content = {key: value for key, value in read_yaml(path).items() if value is not None}
     bases = bases_of(content, path, files)
     file = parse_experiment(content, path)
-    if not bases and not path.is_relative_to(PACKAGED_CONF) and file.study in files.keys() - {name}:
+    is_own = not path.is_relative_to(PACKAGED_CONF)
+    if is_own and not bases and not file.include and file.study in files.keys() - {name}:
         bases = [file.study]  # a user's experiment on a packaged study starts from that study's own
     found: Files = {}
     for other in (*file.include, *bases):
         found |= read_experiments(other, catalogue, (*parents, name))
     if not found:
-        return {name: _honoured(file, path) if not path.is_relative_to(PACKAGED_CONF) else file}
+        return {name: file}
     try:
         found, _ = _overridden(found, file.as_overrides())
     except InputError as error:
@@ -81,14 +82,6 @@ def resolve(
     named = {key: _canonical(key, value, catalogue) for key, value in settings.items()}
     files, notes = _overridden(files, named)
     return [_checked(name, file, catalogue) for name, file in files.items()], notes
-
-
-def _honoured(file: ExperimentFile, path: Path) -> ExperimentFile:
-    try:
-        _overridden({path.stem: ExperimentFile(study=file.study)}, file.as_overrides())
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return file
 
 
 def _overridden(files: Files, settings: Mapping[str, Any]) -> tuple[Files, list[str]]:

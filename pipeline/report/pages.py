@@ -1,9 +1,11 @@
 """Fills the HTML templates. Everything put into them is escaped."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from rackcast.pipeline.output import axis_summary, readable
 
@@ -16,5 +18,10 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"readable": readable, "axis_summary": axis_summary}
+    environment.filters |= {"readable": readable, "axis_summary": axis_summary, "prose": _prose}
     return environment.get_template(template).render(values)
+
+
+def _prose(text: str) -> Markup:
+    """Escaped text, in which `backticks` mark code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
