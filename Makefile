@@ -40,4 +40,5 @@ $(BIN)/python:
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/python -m compileall -q models traces pipeline  # as pip does for a wheel, so commands start sooner
 	touch $@

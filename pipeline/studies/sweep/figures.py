@@ -125,6 +125,7 @@ def _finish(axes: Axes, points: pd.DataFrame, along: str, metric: str) -> None:
     if len(values) <= MAX_MARKED_VALUES:
         if values[0] > 0 and values[-1] / values[0] >= LOG_SCALE_SPAN:
             axes.set_xscale("log")
+        axes.minorticks_off()
         axes.set_xticks(values, [readable(value) for value in values])
     axes.set(xlabel=along, ylabel=LABELS[metric], ylim=(0, 1.08 * points[metric].max() or 1))
     axes.yaxis.set_major_formatter(_NUMBERS)

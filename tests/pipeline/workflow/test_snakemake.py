@@ -74,7 +74,7 @@ def test_a_run_gives_the_tables_of_the_commands_and_rebuilds_only_what_is_missin
     points = pd.read_parquet(results / "tables/points.parquet").set_index(["hardware", "topology.gpus"])
     choices = yaml.safe_load((results / "config.yaml").read_text())["experiments"]["smoke"]["choices"]
     estimate = rackcast.estimate(choices, "hardware=h200_sxm", "topology.gpus=256")
-    assert len(points) == 10
+    assert len(points) == 15
     assert points.step_time_s["h200_sxm", 256] == pytest.approx(estimate["step_time_s"], rel=1e-12)
     assert json.loads((results / "manifest.json").read_text())["packages"]["pandas"] == pd.__version__
 
@@ -114,7 +114,7 @@ def test_a_changed_value_reruns_even_without_snakemakes_records(tmp_path):
     (tmp_path / "results/run/tables/notes.txt").write_text("the user's own")
     shutil.rmtree(tmp_path / ".snakemake")
     succeed([*SMOKE, "topology.gpus=64,128", "--name", "run"], tmp_path)
-    assert len(pd.read_csv(tmp_path / "results/run/figures/cost.csv")) == 4
+    assert len(pd.read_csv(tmp_path / "results/run/figures/cost.csv")) == 6
     assert len(list((tmp_path / "results/run/.work/analytical_runs").iterdir())) == 1
     assert (tmp_path / "results/run/tables/notes.txt").exists()
 
