@@ -1,0 +1,76 @@
+"""Which steps are simulated. Every GPU differs, so a step costs seconds, and the first cluster gets most."""
+
+from dataclasses import dataclass, field
+
+from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.studies.power.layouts import (
+    MICRO_BATCH,
+    Layout,
+    Settings,
+    Setup,
+    base_settings,
+    setups,
+)
+from rackcast.pipeline.studies.power.params import Placement
+from rackcast.pipeline.workflow.study import Shard
+
+SHARDS = 4
+BY_SLOT, BY_HEAT, FEWER_LAYERS = "by slot", "hot GPUs share stages", "and take fewer layers"
+
+
+@dataclass(frozen=True)
+class Case:
+    purpose: str  # layout, cluster, overlap, microbatch or placement
+    setup: Setup
+    recompute: bool
+    overlap: bool = False
+    placement: str = BY_SLOT
+    changes: Settings = field(default_factory=dict)
+
+
+def _baseline(purpose: str, setup: Setup, overlap: bool = False) -> Case:
+    return Case(purpose, setup, setup.must_recompute, overlap)
+
+
+def _placements(experiment: Experiment, cluster: Settings, placement: Placement) -> list[Case]:
+    shape = {"topology.gpus": placement.tp * placement.pp, "workload.global_batch": placement.global_batch}
+    settings = base_settings(experiment, cluster, placement.model) | shape
+    setup = Setup(experiment, settings, Layout(placement.tp, placement.pp))
+    if not (scenario := setup.runnable()):
+        return []
+    by_heat, each = {"cooling.placement": "front_first"}, scenario.model.layers // placement.pp
+    # Stages alternate between a server's front and rear GPUs.
+    uneven = by_heat | {"plan.layers_per_stage": [each + 1, each - 1] * (placement.pp // 2)}
+    choices: dict[str, Settings] = {BY_SLOT: {}, BY_HEAT: by_heat, FEWER_LAYERS: uneven}
+    recompute = not setup.fits(False, **uneven)
+    return [Case("placement", setup, recompute, False, name, changes) for name, changes in choices.items()]
+
+
+def cases(experiment: Experiment) -> list[Case]:
+    groups = [[setup for setup in layouts if setup.fits(recompute=True)] for layouts in setups(experiment)]
+    by_cluster: dict[str, list[list[Setup]]] = {}
+    for layouts in filter(None, groups):
+        by_cluster.setdefault(layouts[0].where["cluster"], []).append(layouts)
+    if not by_cluster:
+        return []
+    focus, *others = by_cluster.values()
+    first = focus[0]
+    experts = next((layouts for layouts in focus[1:] if layouts[0].layout.ep > 1), [])
+    found = [_baseline("layout", setup) for setup in (*first, *experts)]
+    found += [_baseline("cluster", models[0][len(models[0]) // 2]) for models in others]
+    found += [_baseline("overlap", setup, overlap=True) for setup in first[-2:]]
+    found += [
+        Case("microbatch", setup, recompute=True, changes={MICRO_BATCH: size})
+        for setup in (first[1:2] + first[2:][-1:] or first)
+        for size in experiment.axis(MICRO_BATCH)
+    ]
+    cluster = {key: first[0].settings[key] for key in ("hardware", "topology.gpus")}
+    for placement in experiment.params.placements:
+        found += (
+            _placements(experiment, cluster, placement) if placement.model in experiment.axis("model") else []
+        )
+    return [case for case in found if case.setup.runnable(case.recompute, case.overlap, **case.changes)]
+
+
+def shards(_: Experiment) -> list[Shard]:
+    return [Shard(f"part {part + 1}", {"part": part}) for part in range(SHARDS)]
