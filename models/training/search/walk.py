@@ -12,10 +12,10 @@ from rackcast.models.training.plans import Plans
 from rackcast.models.training.search.queue import Bounds, Nodes, Queue
 from rackcast.models.training.search.space import Level, Space
 
-# Enough rows to spread the model's fixed cost for a call, and few enough to stay in cache.
-CHUNK_ROWS = 16_384
+# Enough rows to spread the fixed cost of a call to the model, and few enough to waste little on a guess.
+CHUNK_ROWS = 32_768
 # Settling a plan costs several times as much as bounding it.
-SETTLE_WEIGHT = 4
+SETTLE_WEIGHT = 8
 
 # Called with the share of the walk that is done.
 Progress = Callable[[float], None]
@@ -88,8 +88,8 @@ class _Walk:
         self.add(level, self._space.children(level, parents.plans))
 
 
-def _run(task: _Task) -> int:
-    nodes = task.queue.get(CHUNK_ROWS, task.weight) if task.queue else None
+def _run(task: _Task, rows: int) -> int:
+    nodes = task.queue.get(rows, task.weight) if task.queue else None
     if nodes:
         task.work(nodes)
     return len(nodes or ())
@@ -99,9 +99,9 @@ def walk(space: Space, goal: Goal, progress: Progress | None = None) -> None:
     state = _Walk(space, goal)
     state.add(Level.LAYOUT, space.layouts)
     # One dive to the bottom first, so that there is a plan to compare the rest with.
-    done, share = sum(_run(task) for task in state.tasks[:-1]), 0.0
+    done, share = sum(_run(task, CHUNK_ROWS // 4) for task in state.tasks[:-1]), 0.0
     while waiting := [task for task in state.tasks if task.queue]:
-        done += _run(min(waiting, key=_Task.turn))
+        done += _run(min(waiting, key=_Task.turn), CHUNK_ROWS)
         if progress:
             share = max(share, done / max(done + sum(len(task.queue) for task in waiting), 1))
             progress(share)

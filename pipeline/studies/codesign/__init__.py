@@ -1,0 +1,1 @@
+"""Datacenter co-design: the best plan, searched again at every point of a space of hardware."""

@@ -1,0 +1,95 @@
+"""Each question's table, from the searches: every result beside its baseline."""
+
+import pandas as pd
+
+from rackcast.pipeline.studies.codesign.claims import claims
+from rackcast.pipeline.studies.codesign.points import KNOBS
+from rackcast.pipeline.studies.codesign.tables import (
+    CLAIMS,
+    FEATURES,
+    GPU,
+    NETWORK,
+    ROADMAP,
+    SCALING,
+    SEARCHES,
+    SYSTEMS,
+)
+from rackcast.pipeline.workflow.study import Job, Rows
+
+
+def _in_order(rows: pd.DataFrame, column: str, order: list[str], *then: str) -> pd.DataFrame:
+    """By case as first met, then by `column` in the order given."""
+    places = {
+        "case_place": pd.factorize(rows["case"])[0],
+        "place": rows[column].map({name: place for place, name in enumerate(order)}),
+    }
+    return rows.assign(**places).sort_values([*places, *then], kind="stable")
+
+
+def _beside(rows: pd.DataFrame, baselines: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """Adds the baseline's columns, as `NAME_base`, and the throughput over the baseline's."""
+    rows = rows.merge(baselines, on=["case", *keys], how="left", suffixes=("", "_base"))
+    return rows.assign(speedup=rows["tokens_per_s"] / rows["tokens_per_s_base"])
+
+
+def _scaling(rows: pd.DataFrame, topologies: list[str], flat_topology: str) -> pd.DataFrame:
+    rows = _beside(rows, rows[rows["series"] == flat_topology], "gpus")
+    return _in_order(rows.assign(share_of_flat=rows["speedup"]), "series", topologies, "gpus")
+
+
+def _changes(rows: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
+    rows = _beside(rows, base).rename(columns={"series": "knob", "x": "value"})
+    return _in_order(rows, "knob", [knob.name for knob in KNOBS], "value")
+
+
+def _features(rows: pd.DataFrame, topologies: list[str]) -> pd.DataFrame:
+    rows = _beside(rows, rows[rows["series"] == "nothing"], "topology")
+    rows = rows.assign(without=rows["series"], loss_percent=100 * (1 - rows["speedup"]))
+    return _in_order(rows, "topology", topologies)
+
+
+def _roadmap(rows: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
+    rows = _beside(rows, base).dropna(subset="speedup")
+    added_usd = rows["capital_usd"] - rows["capital_usd_base"]
+    cost = "cost_usd_per_billion_tokens"
+    rows = rows.assign(
+        upgrade=rows["series"],
+        gain_percent=100 * (rows["speedup"] - 1),
+        capital_percent=100 * added_usd / rows["capital_usd_base"],
+        # An upgrade that adds no capital has no price, so it is left out of that ranking.
+        tokens_per_s_per_million_usd=(
+            1e6 * (rows["tokens_per_s"] - rows["tokens_per_s_base"]) / added_usd.where(added_usd > 0)
+        ),
+        cost_change_percent=100 * (rows[cost] / rows[f"{cost}_base"] - 1),
+    )
+    ranked = {"rank_by_gain": "gain_percent", "rank_by_gain_per_usd": "tokens_per_s_per_million_usd"}
+    ranks = {
+        name: rows.groupby("case")[column].rank(ascending=False, method="min").astype("Int64")
+        for name, column in ranked.items()
+    }
+    return _in_order(rows.assign(**ranks), "upgrade", [], "rank_by_gain")
+
+
+def run(job: Job) -> dict[str, Rows]:
+    searches, params = job.tables[SEARCHES.name], job.experiment.params
+    topologies = list(
+        dict.fromkeys((*job.experiment.axis("topology"), params.base_topology, params.flat_topology))
+    )
+
+    def asked(question: str) -> pd.DataFrame:
+        return searches[searches["question"] == question]
+
+    systems = asked("systems").assign(system=asked("systems")["series"])
+    frames = {
+        SCALING.name: _scaling(asked("scaling"), topologies, params.flat_topology),
+        NETWORK.name: _changes(asked("network"), asked("base")),
+        GPU.name: _changes(asked("gpu"), asked("base")),
+        FEATURES.name: _features(asked("features"), topologies),
+        SYSTEMS.name: _in_order(systems, "system", list(params.systems)),
+        ROADMAP.name: _roadmap(asked("upgrade"), asked("base")),
+    }
+    tables: dict[str, Rows] = {
+        table.name: frames[table.name][list(table.columns)]  # type: ignore[arg-type]
+        for table in (SCALING, NETWORK, GPU, FEATURES, SYSTEMS, ROADMAP)
+    }
+    return tables | {CLAIMS.name: claims(job.experiment, searches)}

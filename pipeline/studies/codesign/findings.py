@@ -1,0 +1,127 @@
+"""The co-design study's statements, each computed from its tables."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pandas as pd
+
+from rackcast.pipeline.studies.codesign.points import KNOBS
+from rackcast.pipeline.studies.codesign.tables import (
+    FEATURES,
+    GPU,
+    NEAR_BEST,
+    NETWORK,
+    ROADMAP,
+    SCALING,
+    SYSTEMS,
+)
+from rackcast.pipeline.workflow.study import Finding, Tables
+
+
+def _listed(phrases: Iterable[str]) -> str:
+    *rest, last = phrases
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def _for_each(rows: pd.DataFrame, phrase: Callable[[Any], str], key: str = "case") -> str:
+    return _listed(f"{phrase(own)} for {name}" for name, own in rows.groupby(key, sort=False))
+
+
+def _finding(text: str, headline: bool = False) -> Finding:
+    return Finding(text, "projected", headline)
+
+
+def scaling(tables: Tables) -> list[Finding]:
+    every = tables[SCALING.name]
+    rows, found = every.dropna(subset="share_of_flat"), []
+    largest = rows[rows["gpus"] == rows["gpus"].max()] if len(rows) else rows
+    for topology, own in largest.groupby("topology", sort=False):
+        if (own["share_of_flat"] != 1).any():
+            gains = _for_each(own, lambda row: f"{1 / row['share_of_flat'].iloc[0] - 1:.0%}")
+            text = f"On {own['gpus'].iloc[0]:,} equal GPUs, FullFlat's gain over {topology} is {gains}."
+            found.append(_finding(text, headline=topology == "two_tier_hbd64"))
+    if len(largest):
+        lost = _for_each(largest, lambda own: f"{1 - own['goodput'].max():.0%}")
+        found.append(_finding(f"At that size, failures and checkpoints take {lost} of the wall time."))
+    blank = every[every["tokens_per_s"].isna()]
+    if len(blank):
+        sizes = _for_each(blank, lambda own: f"{_listed(f'{n:,}' for n in own['gpus'].unique())} GPUs")
+        found.append(_finding(f"No plan is valid and fits on {sizes}."))
+    return found
+
+
+def _swings(rows: pd.DataFrame) -> list[Finding]:
+    found = []
+    for knob in KNOBS:
+        own = rows[rows["knob"] == knob.name].dropna(subset="speedup")
+        if own["value"].nunique() > 1:
+            low, high = own["value"].min(), own["value"].max()
+
+            def swing(line: pd.DataFrame, low: float = low) -> str:
+                start = "" if line["value"].iloc[0] == low else f" (from {line['value'].iloc[0]:,.0f})"
+                return f"{line['speedup'].iloc[-1] / line['speedup'].iloc[0]:.2f}{start}"
+
+            span = f"{knob.name} from {low:,.0f} to {high:,.0f} {knob.unit}"
+            found.append(_finding(f"Raising {span} multiplies throughput by {_for_each(own, swing)}."))
+    return found
+
+
+def network(tables: Tables) -> list[Finding]:
+    return _swings(tables[NETWORK.name])
+
+
+def gpu(tables: Tables) -> list[Finding]:
+    return _swings(tables[GPU.name])
+
+
+def _range(values: pd.Series) -> str:
+    low, high = (f"{round(value, 1) + 0:.1f}" for value in (values.min(), values.max()))
+    return f"{low}%" if low == high else f"{low} to {high}%"
+
+
+def features(tables: Tables) -> list[Finding]:
+    rows = tables[FEATURES.name].dropna(subset="loss_percent")
+    return [
+        _finding(
+            f"Without {without}, the best plan loses "
+            f"{_for_each(own, lambda one: _range(one['loss_percent']), 'topology')}."
+        )
+        for without, own in rows[~rows["without"].isin(["nothing", "both"])].groupby("without", sort=False)
+    ]
+
+
+def near_best(tables: Tables) -> list[Finding]:
+    rows = tables[NEAR_BEST.name]
+    if rows.empty:
+        return []
+    last = rows[rows["rank"] == rows["rank"].max()].sort_values("topology")
+    losses = _for_each(last, lambda own: _range(own["loss_percent"]), "topology")
+    return [_finding(f"The plan ranked {last['rank'].iloc[0]:,} loses {losses}.")]
+
+
+def money(tables: Tables) -> list[Finding]:
+    systems, roadmap, found = tables[SYSTEMS.name].dropna(subset="tokens_per_s"), tables[ROADMAP.name], []
+
+    def cheapest(own: pd.DataFrame) -> str:
+        row = own.sort_values("cost_usd_per_billion_tokens").iloc[0]
+        return f"{row['system']} (${row['cost_usd_per_billion_tokens']:,.0f} a billion)"
+
+    def first(rank: str) -> Callable[[pd.DataFrame], str]:
+        return lambda own: "{upgrade} ({gain_percent:+.0f}%)".format(
+            **own.sort_values(rank).iloc[0].to_dict()
+        )
+
+    if len(systems):
+        found.append(_finding(f"The cheapest tokens come from {_for_each(systems, cheapest, 'model')}."))
+    if len(roadmap):
+        flat = roadmap[roadmap["upgrade"] == "FullFlat"]
+        changes = _for_each(flat, lambda own: f"{own['cost_change_percent'].iloc[0]:+.0f}%")
+        per_usd = _for_each(roadmap, first("rank_by_gain_per_usd"))
+        found += [
+            _finding(f"The largest gain comes from {_for_each(roadmap, first('rank_by_gain'))}."),
+            _finding(f"The upgrade that gains most throughput for its price is {per_usd}.", headline=True),
+            _finding(
+                f"At the prices given, FullFlat changes the cost of a token by {changes}.", headline=True
+            ),
+        ]
+    return found

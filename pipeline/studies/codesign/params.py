@@ -1,0 +1,32 @@
+"""The co-design study's own settings."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from rackcast.models.specs.base import Count, Spec
+
+
+class Batch(Spec):
+    seq_len: Count
+    global_batch: Count
+
+
+class System(Spec):
+    hardware: str
+    topology: str
+
+
+class Params(Spec):
+    base_topology: str
+    """The fabric to which one change at a time is made."""
+    base_gpus: Count
+    """Its size: the value of the `topology.gpus` axis nearest to this."""
+    flat_topology: str
+    """The fabric that the others are compared with."""
+    workloads: dict[str, Batch] = Field(default_factory=dict)
+    """By model, unless `workload.seq_len` or `workload.global_batch` is set."""
+    systems: dict[str, System] = Field(default_factory=dict)
+    """By label, the whole systems whose throughput and cost are compared."""
+    near_best_plans: Annotated[Count, Field(le=10_000)] = 3000
+    """How far down the ranking to look."""

@@ -1,0 +1,156 @@
+"""The hardware points that each question needs. Questions that need the same one share its search."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from math import log
+from typing import Any
+
+from rackcast.models.errors import InputError
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.units import BYTES_PER_S_PER_GBPS, GB
+from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.config.grid import Grid
+from rackcast.pipeline.workflow.study import Shard
+
+Settings = Mapping[str, Any]
+POINTS_PER_SHARD = 12
+NO_OVERLAP = {f"plan.{axis}_overlap": False for axis in ("tp", "dp", "ep")}
+WITHOUT = {
+    "nothing": {"topology.in_network_collectives": True},
+    "overlap": {"topology.in_network_collectives": True, **NO_OVERLAP},
+    "in-network collectives": {"topology.in_network_collectives": False},
+    "both": {"topology.in_network_collectives": False, **NO_OVERLAP},
+}
+
+
+@dataclass(frozen=True)
+class Knob:
+    """Something about a system that an architect could buy more of."""
+
+    name: str
+    unit: str
+    question: str
+    axis: str
+    value: Callable[[Scenario], float]
+    scaled: Callable[[Scenario, float], Settings]  # the settings that multiply it by a factor
+
+
+def _gpu_knob(name: str, unit: str, question: str, axis: str, *keys: str) -> Knob:
+    def scaled(base: Scenario, factor: float) -> Settings:
+        values = {key: getattr(base.hardware, key) for key in keys}
+        return {f"hardware.{key}": value * factor for key, value in values.items() if value}
+
+    return Knob(name, unit, question, axis, lambda base: getattr(base.hardware, keys[0]), scaled)
+
+
+DOMAIN = Knob(
+    "scale-up domain",
+    "GPUs",
+    "network",
+    "topology.scaleup_domain",
+    lambda base: base.scaleup_domain,
+    lambda base, factor: {"topology.scaleup_domain": round(base.scaleup_domain * factor)},
+)
+SCALEOUT = Knob(
+    "scale-out bandwidth",
+    "GB/s",
+    "network",
+    "scaleout_factor",
+    lambda base: base.nic_bytes_per_s / GB,
+    lambda base, factor: {"topology.nic_gbps_per_gpu": base.nic_bytes_per_s / BYTES_PER_S_PER_GBPS * factor},
+)
+HBM_RATE = _gpu_knob("HBM bandwidth", "GB/s", "gpu", "hbm_rate_factor", "hbm_gb_per_s")
+_RATES = ("dense_bf16_tflops", "dense_fp8_tflops", "dense_fp4_tflops")
+KNOBS = (
+    DOMAIN,
+    _gpu_knob(
+        "scale-up bandwidth", "GB/s", "network", "scaleup_factor", "scaleup_gb_per_s", "mesh_link_gb_per_s"
+    ),
+    SCALEOUT,
+    _gpu_knob("FLOPS", "16-bit TFLOP/s", "gpu", "flops_factor", *_RATES),
+    HBM_RATE,
+    _gpu_knob("HBM capacity", "GiB", "gpu", "hbm_size_factor", "hbm_gib"),
+)
+
+
+def base_gpus(experiment: Experiment) -> int:
+    return int(min(experiment.axis("topology.gpus"), key=lambda n: abs(log(n / experiment.params.base_gpus))))
+
+
+def _factors(experiment: Experiment, knob: Knob, base: Scenario) -> list[float]:
+    values = experiment.axis(knob.axis, default=1)
+    if not all(type(value) in (int, float) and 0 < value < 1e9 for value in values):
+        raise InputError(f"{knob.axis} takes positive numbers, such as {knob.axis}=2,4, not {list(values)}.")
+    return sorted({1.0, *(value / knob.value(base) if knob is DOMAIN else value for value in values)})
+
+
+def _point(question: str, series: str, x: float, settings: Settings) -> dict[str, Any]:
+    return {"question": question, "series": series, "x": x, "settings": dict(settings)}
+
+
+def _changes(experiment: Experiment, base: Settings) -> Iterator[dict[str, Any]]:
+    """One change at a time to the base system: the sweeps, and the upgrades of the roadmap."""
+    scenario = scenario_at(experiment, base)
+
+    def scaled(knob: Knob, factor: float) -> Settings:
+        return base if factor == 1 else {**base, **knob.scaled(scenario, factor)}
+
+    for knob in KNOBS:
+        for factor in _factors(experiment, knob, scenario):
+            yield _point(knob.question, knob.name, knob.value(scenario) * factor, scaled(knob, factor))
+        yield _point("upgrade", f"2 x {knob.name}", 2, scaled(knob, 2))
+    yield _point("base", "", 1, base)
+    yield _point("upgrade", "FullFlat", 1, {**base, "topology": experiment.params.flat_topology})
+    yield _point("upgrade", "2 x GPUs", 2, {**base, "topology.gpus": 2 * base["topology.gpus"]})
+
+
+def _fabrics(experiment: Experiment, base: Settings) -> Iterator[dict[str, Any]]:
+    compared = dict.fromkeys((experiment.params.base_topology, experiment.params.flat_topology))
+    for topology in dict.fromkeys((*experiment.axis("topology"), *compared)):
+        for gpus in experiment.axis("topology.gpus"):
+            yield _point("scaling", topology, gpus, {**base, "topology": topology, "topology.gpus": gpus})
+        yield _point("near_best", topology, 0, {**base, "topology": topology})
+    for topology, (without, settings) in product(compared, WITHOUT.items()):
+        yield _point("features", without, 0, {**base, "topology": topology, **settings})
+
+
+def _job(experiment: Experiment, model: str) -> dict[str, Any]:
+    batch = {f"workload.{key}": value for key, value in experiment.params.workloads.get(model, ())}
+    chosen = {key: value for key, value in batch.items() if key not in experiment.choices}
+    return {"model": model, "topology.gpus": base_gpus(experiment), **chosen}
+
+
+def _model_points(experiment: Experiment, model: str) -> Iterator[dict[str, Any]]:
+    job, gpus = _job(experiment, model), experiment.axis("hardware")
+    for hardware in gpus:
+        base = {**job, "hardware": hardware, "topology": experiment.params.base_topology}
+        case = f"{model} on {hardware}" if len(gpus) > 1 else model
+        for point in (*_changes(experiment, base), *_fabrics(experiment, base)):
+            yield {"case": case, **point}
+    for label, system in experiment.params.systems.items():
+        yield {"case": model, **_point("systems", label, 0, job | dict(system))}
+
+
+def scenario_at(experiment: Experiment, settings: Settings) -> Scenario:
+    """An axis of one value would count as a fixed choice, but the domain's applies only to its own sweep."""
+    axes = {key: values for key, values in experiment.grid.axes.items() if key != DOMAIN.axis}
+    choices = {key: value for key, value in experiment.choices.items() if key != DOMAIN.axis}
+    return replace(experiment, choices=choices, grid=Grid(axes)).scenario(settings)
+
+
+def shards(experiment: Experiment) -> list[Shard]:
+    """Neighbours in a shard mostly share a space of plans, and so the work on it."""
+    made = []
+    for model in experiment.axis("model"):
+        uses: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+        for point in _model_points(experiment, model):
+            uses.setdefault(tuple(sorted(point["settings"].items())), []).append(point)
+        searches = sorted(
+            uses.values(),
+            key=lambda same: (same[0]["settings"]["topology.gpus"], "plan.tp_overlap" in same[0]["settings"]),
+        )
+        for start in range(0, len(searches), POINTS_PER_SHARD):
+            args = {"searches": searches[start : start + POINTS_PER_SHARD]}
+            made.append(Shard(f"{model}_{start // POINTS_PER_SHARD}", args))
+    return made
