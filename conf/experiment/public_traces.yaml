@@ -8,7 +8,7 @@ params:
     - kineto/nanogpt_h100_dp8_base
     - kineto/megatron_a100_tp8
     - kineto/megatron_v100_tp2
-    - kineto/dlrm_v100_8  # published only inside an archive, so it is read only from a mirror
+    - kineto/dlrm_v100_8  # has no address of its own, so it is read only from a mirror
     - kineto/hta_a100_ddp2
     - kineto/tracelens_mi300x_resnet
     - nsys/mfu_2gpu_before.sqlite

@@ -60,7 +60,7 @@ def diagnose(run: Schedule, free_communication_s: float) -> Diagnosis:
     shares = f"{share:.0%} of the critical path"
     if cause is Cause.HOST and round(own_share, 2) < round(share, 2):
         shares = f"{own_share:.0%} of the critical path, and all hosts {share:.0%}"
-    saved_s = run.span_s - free_communication_s
+    saved_s = round(run.span_s - free_communication_s, 6) + 0.0  # to the microsecond, and never -0
     text = (
         f"Limited by {limit} ({shares}). Free communication would save {saved_s / MS:.3g} ms, "
         f"or {saved_s / span_s:.1%}."

@@ -11,6 +11,10 @@ from rackcast.models.simulation.replay.streams import Streams, Waits, joined
 FULL_QUEUE = 1_000
 # Assumed: a launch that takes this many times as long as a quick one was blocked, if it had a reason to be.
 BLOCKED_RATIO = 3
+# DeepEP spins on host memory until a kernel has written it, which makes no runtime call. In DeepSeek's
+# training trace the host is silent for 2 to 23 ms, and launches again 25 to 65 us after that kernel ends.
+POLL_NS = 1_000_000
+POLL_WAKE_NS = 100_000
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,18 @@ def _blocked_launches(streams: Streams, calls: Records, first: Integers) -> tupl
     return on_own_copy, slow & (queued >= FULL_QUEUE) & ~on_own_copy
 
 
+def _polling_launches(operations: Records, first: Integers, issued_ns: Integers) -> Integers:
+    """The launches that end a long silence just as the operation launched before them ends.
+
+    Once may be chance, so it must recur, and hold for most silences that follow a kernel of that name.
+    """
+    before = operations[first[:-1]]
+    silent, since_end_ns = np.diff(issued_ns) >= POLL_NS, issued_ns[1:] - before["end_ns"]
+    prompt = silent & (since_end_ns >= 0) & (since_end_ns <= POLL_WAKE_NS)
+    prompts, silences = (np.bincount(before["name"], flags)[before["name"]] for flags in (prompt, silent))
+    return 1 + np.flatnonzero(prompt & (prompts > 1) & (2 * prompts > silences))
+
+
 def _sync_waits(streams: Streams, syncs: Records, first_event: int) -> Waits:
     """A device sync waits for every stream. Any other names none, so it takes the last work to end."""
     events = first_event + np.arange(len(syncs))
@@ -72,15 +88,18 @@ def host_events(streams: Streams, all_calls: Records) -> Host:
     )
     syncs = all_calls[np.isin(all_calls["call"], (Call.DEVICE_SYNC, Call.STREAM_SYNC))]
     copies = calls[on_own_copy]
+    polled = _polling_launches(operations, first, issued_ns)
 
     # Events are numbered launches first, then syncs, then the returns of blocking copies.
     time_ns = np.concatenate([issued_ns, syncs["end_ns"], copies["end_ns"]])
     launch_blocked_ns = np.where(on_queue, calls["start_ns"] + _unblocked_ns(calls), issued_ns)
+    launch_blocked_ns[polled] = issued_ns[polled - 1]
     blocked_ns = np.minimum(
         np.concatenate([launch_blocked_ns, syncs["start_ns"], copies["start_ns"]]), time_ns
     )
     waits = joined(
         Waits(streams.latest_done(issued_ns[on_queue]), np.flatnonzero(on_queue)),
+        Waits(first[polled - 1], polled),
         _sync_waits(streams, syncs, len(calls)),
         Waits(first[on_own_copy], len(calls) + len(syncs) + np.arange(len(copies))),
     )

@@ -128,6 +128,13 @@ def test_a_blocking_copy_holds_the_host(cluster, scenario):
     )
 
 
+@pytest.mark.parametrize(("silence_us", "saved_us"), [(5050, 5000), (5500, 0)], ids=["polling", "busy"])
+def test_a_host_that_resumes_as_a_kernel_ends_was_polling_it(cluster, scenario, silence_us, saved_us):
+    job = cluster(1).kernel(5000).think(silence_us).kernel(5000).think(silence_us).kernel(0)
+    faster_s = replay(job.job(), scenario("replay.kernel_speedup=2")).replayed_s
+    assert faster_s == pytest.approx(job.span_s - saved_us * 1e-6)
+
+
 # The rank whose host holds up each job: the one that waits least in its collectives.
 HOST_BOUND = {"dlrm_v100_8": 7, "megatron_a100_tp8": 0, "megatron_v100_tp2": 0, "nanogpt_h100_dp8": 1}
 ONE_RANK = ["hta_a100_ddp2", "hta_v100_2_large", "nanogpt_h100_dp8_base", "tracelens_mi300x_resnet"]
