@@ -21,6 +21,7 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0", "wahr", "vrai
     ("false", "f", "no", "n", "off", "0", "0.0", "falsch", "faux"), False
 )
 _PLAIN_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?"
+_ANY_UNIT = "( ?[^0-9., ]+)?"
 _ONE_GROUP = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _DAY_AND_MONTH = r"^([0-9]{1,2})([/.-])([0-9]{1,2})[/.-]([0-9]{4})"
 
@@ -64,8 +65,8 @@ def _spelling(decimal_mark: str) -> str:
 def number_style(columns: Sequence[Cells], delimiter: str) -> NumberStyle:
     """Find the decimal mark from the cells that can be read only one way, such as 0,5 or 1,234.5."""
     cells = pd.concat(columns) if columns else pd.Series([], dtype="str")
-    marked = cells[cells.str.contains("[.,]")].str.replace(r"\s*[^\d\s.,]+$", "", regex=True)
-    point, comma = (marked.str.fullmatch(_spelling(mark)) for mark in ".,")
+    marked = cells[cells.str.contains(".", regex=False) | cells.str.contains(",", regex=False)]
+    point, comma = (marked.str.fullmatch(_spelling(mark) + _ANY_UNIT) for mark in ".,")
     marks = [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()]
     return NumberStyle(delimiter, marks[0] if len(marks) == 1 else None)
 

@@ -1,7 +1,6 @@
 """The one reader of tables: it finds the header and the rows, however the file was saved."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ __all__ = ["Column", "Table", "has_columns", "read_table", "table_from_rows"]
 MAX_ROWS_ABOVE_HEADER = 50
 _DELIMITERS = ",;\t"
 _ROWS_PER_BLOCK = 100_000
+_LINE = re.compile(r".*\n|.+")  # io.StringIO would copy the text at four bytes a character
 _UNIT = re.compile(r"(.*?)\s*[\[(]([^\])]*)[\])]\s*", re.DOTALL)
 _TOTALS = ("total", "totals", "sum", "grand total")
 
@@ -91,7 +91,7 @@ def _places(header: Sequence[str], columns: Sequence[Column]) -> dict[str, list[
 
 
 def _split(text: str, delimiter: str) -> Iterator[NumberedRow]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(map(re.Match.group, _LINE.finditer(text)), delimiter=delimiter, skipinitialspace=True)
     line = 1
     for row in reader:
         yield line, row
@@ -138,6 +138,9 @@ def _data_rows(rows: Iterable[NumberedRow], names: list[str], torn: dict[int, st
     """Rows cut to the header's width, without blanks, comments and repeats of the header."""
     width = len(names)
     for line, row in rows:
+        if len(row) == width and row[0][:1].isdigit():  # most rows of a long file
+            yield line, row
+            continue
         if not "".join(row).strip():
             continue
         if row[0].strip("\ufeff ") == names[0] and [cell.strip() for cell in row[1:width]] == names[1:]:

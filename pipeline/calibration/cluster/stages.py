@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import pandas as pd
 
 from rackcast.models.specs.base import Spec
+from rackcast.models.specs.serving import ServingFit
 from rackcast.pipeline.calibration.cluster.thermal import fit_resistances, predict_temperature
 from rackcast.pipeline.calibration.kernels import fit_kernels
 from rackcast.pipeline.calibration.network import fit_network
+from rackcast.pipeline.calibration.serving import Benchmark, fit_rows
 from rackcast.pipeline.calibration.software import fit_software
 from rackcast.pipeline.prediction.collectives import predict_collectives
 from rackcast.pipeline.prediction.kernels import predict_kernels
-from rackcast.pipeline.prediction.rows import Names
+from rackcast.pipeline.prediction.rows import Names, each_row
+from rackcast.pipeline.prediction.serving import predict_serving, run_of
 from rackcast.pipeline.prediction.training import predict_training
 
 _LAYOUT = (
@@ -40,6 +43,11 @@ class Stage:
     predict: Callable[[pd.DataFrame, Names], pd.DataFrame]
 
 
+def _fit_engines(rows: pd.DataFrame, names: Names) -> ServingFit:
+    simulated, _ = each_row(rows, lambda row: Benchmark.of(run_of(row, names)))
+    return fit_rows(rows, pd.Series(simulated, dtype=object), names.calibration.serving, leaves_only=True)
+
+
 STAGES = (
     Stage(
         "kernels",
@@ -64,6 +72,14 @@ STAGES = (
         _LAYOUT,
         lambda rows, names: fit_software(rows, names, names.calibration.software, leaves_only=True),
         predict_training,
+    ),
+    Stage(
+        "serving_runs",
+        "serving",
+        {"output_tokens_per_s": "throughput", "ttft_ms": "TTFT", "tpot_ms": "TPOT"},
+        ("gpu", "model", "gpus", "tp", "input_tokens", "output_tokens", "concurrency", "request_rate"),
+        _fit_engines,
+        predict_serving,
     ),
     Stage(
         "telemetry",

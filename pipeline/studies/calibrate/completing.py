@@ -12,6 +12,7 @@ from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.prediction.rows import records
 from rackcast.pipeline.studies.calibrate.tables import FOUND, TELEMETRY
 from rackcast.pipeline.workflow.study import Tables
+from rackcast.traces.measurement_tables import LAYOUTS
 
 TOPOLOGY_COLUMNS = ("nic_gbps_per_gpu", "fabric", "gpus_per_node", "scaleup_domain")
 # Assumed: logs of one server imply inlets this far apart.
@@ -20,6 +21,7 @@ _LABELLED_BY = {
     "kernels": ("op", "dtype", "m", "n", "k", "batch", "seq_len", "heads"),
     "collectives": ("collective", "nodes", "gpus", "size_bytes"),
     "training_runs": ("model", "gpus", "seq_len", "global_batch", "micro_batch", "tp", "pp"),
+    "serving_runs": ("model", "gpus", "input_tokens", "output_tokens", "concurrency", "request_rate"),
     "telemetry": ("seat", "elapsed_s"),
 }
 
@@ -89,7 +91,9 @@ class Completion:
                 self._note(log, "A GPU has under 30 s of timed power and temperature, and is left out.")
             else:
                 logs.append(
-                    rows.assign(source_id=file, seat=seat, gpu=gpu, elapsed_s=rows["elapsed_s"].round())
+                    rows.assign(
+                        source_id=str(file), seat=str(seat), gpu=str(gpu), elapsed_s=rows["elapsed_s"].round()
+                    )
                 )
         return self._checked_inlet(pd.concat(logs, ignore_index=True)) if logs else pd.DataFrame()
 
@@ -113,6 +117,7 @@ class Completion:
             "training_runs": self._with_topology(
                 self._measured("training_runs", "step_time_s", "peak_memory_gib")
             ),
+            "serving_runs": self._measured("serving_runs", *LAYOUTS["serving_runs"].measured),
             "telemetry": self._telemetry(),
         }
         return {kind: rows.assign(label=_labels(rows, _LABELLED_BY[kind])) for kind, rows in tables.items()}

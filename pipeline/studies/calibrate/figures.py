@@ -7,6 +7,7 @@ from matplotlib.ticker import LogLocator
 from rackcast.pipeline.figures.style import BLUE, GUIDE, ORANGE, panels, shared_legend
 
 _UNITS = {"time_us": "µs", "step_time_s": "s", "peak_memory_gib": "GiB", "temperature_c": "°C"}
+_UNITS |= {"output_tokens_per_s": "tokens/s", "ttft_ms": "ms", "tpot_ms": "ms"}
 _SPAN_FOR_LOG_AXIS = 20
 
 
@@ -26,7 +27,7 @@ def draw_errors(comparisons: pd.DataFrame, figure: Figure) -> None:
             axes.set_xscale("log")
             axes.xaxis.set_major_locator(LogLocator(numticks=4))
         method = "left out of the fit" if rows["left_out"].all() else "in the fit"
-        axes.set_title(f"{str(quantity).capitalize()}, {method}")
+        axes.set_title(f"{str(quantity)[0].upper()}{str(quantity)[1:]}, {method}")
         axes.set_xlabel(f"Measured {quantity} ({unit})")
         axes.set_ylabel(f"Predicted minus measured ({unit if unit == '°C' else '%'})")
     shared_legend(figure)

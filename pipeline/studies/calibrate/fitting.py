@@ -57,6 +57,8 @@ def _overrides(job: Job, name: str, used: Mapping[str, pd.DataFrame], names: Nam
     default = Topology()
     settings = {"calibration": name, "hardware": only("gpu")}
     settings["software"] = names.software(only("framework")).name if only("framework") else None
+    if only("engine") and not only("framework"):
+        settings["software"] = names.software(only("engine"), "serving").name
     for column in ("fabric", "nic_gbps_per_gpu"):
         settings[f"topology.{column}"] = None if only(column) == getattr(default, column) else only(column)
     given = {

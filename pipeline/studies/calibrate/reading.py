@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from rackcast.models.errors import InputError
 from rackcast.models.simulation.replay.rebuild import rebuild
 from rackcast.pipeline.replaying.cluster import _hardware_of as hardware_of
 from rackcast.pipeline.studies.calibrate.tables import FOUND, READING_NOTES, TELEMETRY
@@ -55,8 +54,8 @@ def _gemms(path: Path) -> list[dict[str, object]]:
 def read_traces(job: Job) -> dict[str, Rows]:
     """Collectives from all the ranks, and GEMMs from the first."""
     recorded = join_ranks(job.files)
-    if recorded.first.simulated_on is not None:
-        raise InputError(f"{job.files[0]} was written by the simulator, so it measures no cluster.")
+    if recorded.first.simulated_on is not None or not recorded.first.timed:
+        return _made(job, {}, ["It is simulated, or has no start times."])
     found = {
         "collectives": collective_rows(rebuild(recorded).meetings, job.args["gpus_per_node"]),
         "kernels": _gemms(job.files[0]),

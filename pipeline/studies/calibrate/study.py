@@ -1,7 +1,7 @@
 """The steps, findings and figure of a cluster's calibration."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from dataclasses import replace
 
 from rackcast.pipeline.calibration.cluster.stages import STAGES
 from rackcast.pipeline.config.experiment import Experiment
@@ -10,25 +10,18 @@ from rackcast.pipeline.studies.calibrate.completing import TOPOLOGY_COLUMNS
 from rackcast.pipeline.studies.calibrate.figures import draw_errors
 from rackcast.pipeline.studies.calibrate.fitting import fit
 from rackcast.pipeline.studies.calibrate.reading import read_file, read_traces
-from rackcast.pipeline.workflow.inputs import input_files, input_name, per_file
+from rackcast.pipeline.studies.traces.shards import trace_jobs
+from rackcast.pipeline.workflow.inputs import per_file
 from rackcast.pipeline.workflow.study import Figure, Finding, Section, Shard, Step, Study, Tables
 from rackcast.traces.telemetry.samples import KINDS as TELEMETRY_KINDS
 
 FILE_KINDS = ("nccl_tests", "measurement_table", "megatron_log", "torchtitan_log", *TELEMETRY_KINDS)
-TRACE_KINDS = ("kineto", "nsys")
 FOUND = (*tables.FOUND.values(), tables.TELEMETRY, tables.READING_NOTES)
 
 
 def _trace_jobs(experiment: Experiment) -> list[Shard]:
-    """The traces of one kind in one folder are the ranks of one job."""
-    shards = []
-    for kind in TRACE_KINDS:
-        paths = sorted(input_files(experiment, kind), key=lambda path: path.parent)
-        for _, files in groupby(paths, lambda path: path.parent):
-            ranks = tuple(files)
-            name = input_name(experiment, ranks[0]) + (" and other ranks" if len(ranks) > 1 else "")
-            shards.append(Shard(name, {"gpus_per_node": experiment.scenario().gpus_per_node}, ranks))
-    return shards
+    args = {"gpus_per_node": experiment.scenario().gpus_per_node}
+    return [replace(shard, args=args) for shard in trace_jobs(experiment)]
 
 
 def _one_fit(experiment: Experiment) -> list[Shard]:

@@ -36,7 +36,7 @@ def _found(kind: str) -> Table:
     return Table(f"found_{kind}", f"What your files hold, as rows of {kind}.csv.", columns)
 
 
-FOUND = {kind: _found(kind) for kind in ("kernels", "collectives", "training_runs", "models")}
+FOUND = {kind: _found(kind) for kind in ("kernels", "collectives", "training_runs", "serving_runs", "models")}
 TELEMETRY = Table(
     "found_telemetry",
     "The power and temperature samples in your files.",

@@ -35,7 +35,7 @@ def findings(tables: Tables) -> Sequence[Finding]:
     before, after = errors["error_before"], errors["error_after"]
     worse = [f"{source} on {gpu}" for source, gpu in errors.index[after >= before]]
     texts = (
-        f"A fit to {trials['runs_fitted'].iloc[0]} runs from an unseen cluster takes the mean error on its other "
+        f"A fit to {trials['runs_fitted'].iloc[0]} runs from an unseen cluster takes the error on its other "
         f"runs from {before.mean():.1f}% to {after.mean():.1f}%, over {len(errors)} clusters.",
         f"It helps on {len(errors) - len(worse)} of them"
         + (f", and not on {', '.join(worse)}." if worse else "."),
