@@ -5,7 +5,6 @@ compiled: false
 fused_kernels: true
 dispatcher: all_to_all
 aliases: [llm-foundry-fsdp, composer]
-family: pytorch_family
 attention_kernel: flash2
 selective_recompute: alternate_gemms
 recompute_stops_early: true

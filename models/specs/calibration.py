@@ -101,6 +101,7 @@ class StepRates(Spec):
     cp_hidden_share: float = fitted(0.7, 0.02, 1, "Ring attention traffic that attention can hide.")
     ep_hidden_share: float = fitted(0.8, 0.02, 1, "All-to-all traffic that overlap can hide.")
     rank_jitter: float = fitted(0.01, 0.0005, 0.08, "Deviation over mean of a GPU's speed.")
+    optimizer_passes: float = fitted(1.5, 1, 8, "The optimizer's traffic over one fused kernel's.")
     step_overhead_ms: float = fitted(10, 0.5, 200, "Data loading, logging and synchronisation in a step.")
     fragmentation: float = fitted(0.05, 0.005, 0.5, "Memory lost between live tensors, over activations.")
     cached_transients: float = fitted(
@@ -171,7 +172,6 @@ class Coverage(Spec):
 class ErrorFit(Part):
     intervals: dict[str, Interval] = Field(default_factory=dict)
     gpus: dict[str, Coverage] = Field(default_factory=dict)
-    software: tuple[str, ...] = ()
 
 
 class Calibration(Spec):

@@ -81,7 +81,9 @@ def optimizer_parameters(runs: Runs, held: Held) -> Array:
 def optimizer_kernels(runs: Runs, held: Held) -> KernelCost:
     software = runs.software
     bytes_each = 2 * software.optimizer_bytes + GRADIENT_PASSES * software.gradient_bytes + HALF_BYTES
-    return kernels.elementwise(runs.device, optimizer_parameters(runs, held) * bytes_each)
+    return kernels.elementwise(
+        runs.device, optimizer_parameters(runs, held) * bytes_each * runs.shared.optimizer_passes
+    )
 
 
 def tied_embedding_time_s(runs: Runs) -> Array:

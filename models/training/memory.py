@@ -82,11 +82,12 @@ def stage_memory(runs: Runs, stages: Stages) -> StageMemory:
     items["working"] = np.maximum(one.working_bytes, logits_held * one.logits_bytes)
     items["fragmentation"] = runs.shared.fragmentation * items["activations"]
     # Freed blocks stay reserved, but are given back before the allocator gives up.
-    transient_bytes = one.working_bytes + stages.is_last * one.logits_bytes
     buffer_bytes = (runs.plan.tp > 1) * runs.tokens * runs.model.hidden * HALF_BYTES + np.minimum(
         items["unsharded"], parameters.largest_layer(runs) * HALF_BYTES
     )
-    freed_bytes = runs.shared.cached_transients * transient_bytes + runs.shared.cached_buffers * buffer_bytes
+    freed_bytes = (
+        runs.shared.cached_transients * one.working_bytes + runs.shared.cached_buffers * buffer_bytes
+    )
     if np.any(runs.links.pad_buffer_bytes):
         items["pad_buffer"] = np.zeros_like(items["working"]) + runs.links.pad_buffer_bytes
     items["cached"] = np.minimum(freed_bytes, np.maximum(usable_bytes(runs) - sum(items.values()), 0))

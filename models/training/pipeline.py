@@ -9,7 +9,7 @@ from rackcast.models.kernels import HALF_BYTES, KernelCost
 from rackcast.models.network.placement import Group, place_pair
 from rackcast.models.training.exchanges import contention
 from rackcast.models.training.layers import LAYER_KEYS, PARTS, Layer, layer_costs
-from rackcast.models.training.plans import GPIPE, INTERLEAVED, ZERO_BUBBLE
+from rackcast.models.training.plans import GPIPE, INTERLEAVED, ONE_F_ONE_B, ZERO_BUBBLE
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.stages import Stages, critical_stages
 from rackcast.models.transfers import sm_contention, transfer_time_s
@@ -77,38 +77,49 @@ def send_time_s(runs: Runs) -> Array:
     return time_s
 
 
-def _exposed_sends_s(runs: Runs, send_s: Array, stage_s: Array) -> Array:
-    plan = runs.plan
-    # 1F1B has no slack: a round trip lies on the path between a forward pass and its backward pass.
-    blocking_s = 2 * send_s * (1 - 1 / plan.pp)
+def _exposed_sends_s(runs: Runs, slowest: Work, whole: Work) -> Array:
+    plan, send_s, pair = runs.plan, send_time_s(runs), neighbours(runs)
+    trip_s = 2 * (plan.pp - 1) * send_s
+    # 1F1B holds pp microbatches at once, so each must go down and back within pp beats of the slowest stage.
+    blocking_s = np.maximum((whole.time_s + trip_s) / plan.pp - slowest.time_s, 0)
     total_s = 2 * send_s * plan.vpp
-    hidden_s = np.minimum(total_s, stage_s)
-    pair = neighbours(runs)
     lost = contention(pair, sm_contention(runs.links, "send_recv", send_bytes(runs), pair))
-    overlapped_s = total_s - hidden_s * (1 - lost)
+    overlapped_s = total_s - np.minimum(total_s, slowest.time_s) * (1 - lost)
     has_slack = (plan.schedule == INTERLEAVED) | (plan.schedule == GPIPE)
-    steady_s = (runs.microbatches - 1) * np.where(has_slack, overlapped_s, blocking_s)
-    return steady_s + 2 * (plan.pp - 1) * send_s
+    return (runs.microbatches - 1) * np.where(has_slack, overlapped_s, blocking_s) + trip_s
+
+
+def _one_f_one_b_s(runs: Runs, stages: Stages, work: dict[str, Work], whole: Work) -> Array:
+    """Through each stage runs a path: fill, all of its own work, and two waits for the stages after it."""
+    counts, first_moe_layer = layer_counts(stages), runs.model.layers - runs.model.moe_layers
+    dense_before = np.minimum(stages.layers_before, first_moe_layer)
+    before = {
+        "embedding": stages.index > 0,
+        "dense": dense_before,
+        "moe": stages.layers_before - dense_before,
+    }
+    before_s = sum(before.get(kind, 0) * work[kind].time_s for kind in work)
+    time_s = sum(counts[kind] * work[kind].time_s for kind in work)
+    forward_s = sum(counts[kind] * work[kind].forward_s for kind in work)
+    after_s = whole.time_s - before_s - time_s
+    # Warm-up forwards run while the first microbatch is downstream, and cool-down backwards while the last is.
+    spare = np.minimum(runs.plan.pp - 1 - stages.index, runs.microbatches - 1)
+    waits_s = np.maximum(after_s - spare * forward_s, 0) + np.maximum(
+        after_s - spare * (time_s - forward_s), 0
+    )
+    return np.max(runs.microbatches * time_s + before_s + np.minimum(waits_s, after_s), axis=0)
 
 
 def _bubble_s(runs: Runs, slowest: Work, whole: Work) -> Array:
     """How long the slowest stage idles while the pipeline fills and drains."""
-    plan, microbatches = runs.plan, runs.microbatches
-    others_s = whole.time_s - slowest.time_s
-    deferred_s = (plan.schedule == ZERO_BUBBLE) * (whole.weight_gradient_s - slowest.weight_gradient_s)
+    is_zero_bubble, others_s = runs.plan.schedule == ZERO_BUBBLE, whole.time_s - slowest.time_s
+    deferred_s = is_zero_bubble * (whole.weight_gradient_s - slowest.weight_gradient_s)
     # Zero-bubble takes the weight gradients off the path, and then fills the wait with them.
     bubble_s = (others_s - 2 * deferred_s) / runs.chunks
     # With few microbatches, the first one's trip through every stage is the longer path.
-    trip_s = (
-        others_s
-        - deferred_s
-        - (microbatches - 1)
-        * (
-            slowest.time_s * (1 - 1 / runs.chunks)
-            + (plan.schedule == ZERO_BUBBLE) * slowest.weight_gradient_s
-        )
-    )
-    return np.maximum(np.maximum(bubble_s, trip_s), 0)
+    filler_s = slowest.time_s * (1 - 1 / runs.chunks) + is_zero_bubble * slowest.weight_gradient_s
+    trip_s = others_s - deferred_s - (runs.microbatches - 1) * filler_s
+    return np.maximum(bubble_s, trip_s)
 
 
 @dataclass(frozen=True)
@@ -124,7 +135,8 @@ def _pipeline(runs: Runs) -> Pipeline:
     work = runs.per_distinct(
         LAYER_KEYS, lambda few: {kind: _work(layer) for kind, layer in layer_costs(few).items()}
     )
-    model, counts = runs.model, layer_counts(critical_stages(runs))
+    model, stages = runs.model, critical_stages(runs)
+    counts = layer_counts(stages)
 
     def total(count: dict[str, Array]) -> Work:
         first, *rest = (work[kind].times(count[kind]) for kind in work)
@@ -135,9 +147,14 @@ def _pipeline(runs: Runs) -> Pipeline:
     whole = total(
         {"embedding": 1, "dense": model.layers - model.moe_layers, "moe": model.moe_layers, "head": 1}
     )
-    sends_s = _exposed_sends_s(runs, send_time_s(runs), slowest.time_s)
-    bubble_s = _bubble_s(runs, slowest, whole)
-    time_s = runs.microbatches * slowest.time_s + sends_s + bubble_s
+    busy_s, sends_s = runs.microbatches * slowest.time_s, _exposed_sends_s(runs, slowest, whole)
+    bubble_s = np.where(
+        runs.plan.schedule == ONE_F_ONE_B,
+        _one_f_one_b_s(runs, stages, work, whole) - busy_s,
+        _bubble_s(runs, slowest, whole),
+    )
+    bubble_s = np.where(runs.plan.pp > 1, np.maximum(bubble_s, 0), 0.0)
+    time_s = busy_s + sends_s + bubble_s
     return Pipeline(slowest, whole.times(1 / runs.plan.pp), sends_s, bubble_s, time_s)
 
 

@@ -12,6 +12,7 @@ from rackcast.models.training.runs import Runs
 @dataclass(frozen=True)
 class Stages:
     index: Array
+    layers_before: Array
     dense_layers: Array
     moe_layers: Array
     is_first: Array  # holds the embedding
@@ -62,7 +63,12 @@ def _stages_at(runs: Runs, index: Array) -> Stages:
     first_moe_layer = runs.model.layers - runs.model.moe_layers
     dense_layers = np.minimum(end, first_moe_layer) - np.minimum(start, first_moe_layer)
     return Stages(
-        index, 1.0 * dense_layers, 1.0 * (end - start - dense_layers), index == 0, index == runs.plan.pp - 1
+        index,
+        start,
+        1.0 * dense_layers,
+        1.0 * (end - start - dense_layers),
+        index == 0,
+        index == runs.plan.pp - 1,
     )
 
 

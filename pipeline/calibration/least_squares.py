@@ -139,7 +139,7 @@ def fit(
             lambda unknowns: np.concatenate([errors(values_at(unknowns)), unknowns]),
             np.zeros(edges[-1]),
             jacobian,
-            ftol=1e-5,
+            ftol=1e-3,
             max_nfev=60,
         )
     return {name: offsets[name].specs(part) for name, part in parts(solution.x).items()}

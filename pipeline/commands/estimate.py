@@ -87,10 +87,10 @@ def _memory_warnings(scenario: Scenario, memory: Result) -> list[str]:
     needed_gib, held_gib = memory["second_tier_memory_gib"], scenario.hardware.second_tier_gib
     if needed_gib > held_gib:
         return [
-            f"Offloading needs {needed_gib:.0f} GiB of second-tier memory for each GPU, which has {held_gib:.0f}."
+            f"Offloading needs {needed_gib:.0f} GiB of second-tier memory a GPU, and there are {held_gib:.0f}."
         ]
     return [
-        f"This plan needs {memory['peak_memory_gib']:.1f} GiB on a GPU with {memory['usable_memory_gib']:.1f} usable. "
+        f"This plan needs {memory['peak_memory_gib']:.1f} GiB of {memory['usable_memory_gib']:.1f}. "
         "Try plan.recompute=full, plan.zero_stage=3, a larger plan.tp or plan.pp, or `rackcast search`."
     ]
 

@@ -59,7 +59,7 @@ def predict(
     models: Path | str | None = None,
     config_dir: Path | str | None = None,
 ) -> Result:
-    """A summary, and each row's `predictions`. `output` gets the table's own rows with those columns added."""
+    """A summary, and each row's `predictions`. `output` gets the table with those columns added."""
     from rackcast.pipeline.prediction.rows import PredictionWarning
     from rackcast.traces.measurement_tables import read_measurements
     from rackcast.traces.storage import write_csv

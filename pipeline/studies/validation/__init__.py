@@ -1,0 +1,1 @@
+"""Every measured row, predicted by a fit that left it out."""

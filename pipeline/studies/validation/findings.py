@@ -1,0 +1,59 @@
+"""What the validation tables say, in sentences."""
+
+from rackcast.pipeline.studies.validation import tables
+from rackcast.pipeline.studies.validation.errors import LARGE_COLLECTIVES, error, headline
+from rackcast.pipeline.workflow.study import Finding, Tables
+
+
+def _finding(text: str, is_headline: bool = False) -> Finding:
+    return Finding(text, "measured and modelled", is_headline)
+
+
+def accuracy(known: Tables) -> list[Finding]:
+    table, targets = known[tables.ACCURACY.name], known[tables.TARGETS.name]
+    both = {row["quantity"]: row for row in table[table["gpu"] == tables.BOTH].to_dict("records")}
+    dense, moe = both["Dense step time"], both["MoE step time"]
+    steps = headline(known[tables.STEP_TIMES.name]).query("quantity == 'Dense step time'")
+    missed = [
+        f"{row['quantity']} ({row['statistic']} {row['result']:.1%}, target {100 * row['target']:.3g}%)"
+        for row in targets[~targets["met"]].to_dict("records")
+    ]
+    return [
+        _finding(
+            f"Out of sample on H100 and H200, dense step time is off by {dense['mean_error']:.1%} on average "
+            f"({dense['rows']} runs, median {dense['median_error']:.1%}), where one fixed MFU is off by "
+            f"{error(steps, 'fixed_mfu').mean():.0%}. MoE steps are off by {moe['mean_error']:.1%} "
+            f"({moe['rows']} runs, median {moe['median_error']:.1%}).",
+            True,
+        ),
+        _finding(
+            f"With its whole source left out, a dense step is off by {dense['source_out_mean']:.1%}, and by "
+            f"{error(steps, 'as_generic').mean():.1%} if its framework is unknown too.",
+            True,
+        ),
+        _finding(
+            f"Kernels are off by {both['Kernels']['mean_error']:.1%} on average, collectives of 1 MiB and more "
+            f"by {both[LARGE_COLLECTIVES]['mean_error']:.1%}, and peak memory by a median of "
+            f"{both['Peak memory']['median_error']:.1%}.",
+            True,
+        ),
+        _finding(
+            f"{len(targets) - len(missed)} of {len(targets)} accuracy targets are met."
+            + (f" Missed: {'; '.join(missed)}." if missed else "")
+        ),
+    ]
+
+
+def decisions(known: Tables) -> list[Finding]:
+    ranks, intervals = known[tables.RANKING.name], known[tables.INTERVALS.name]
+    coverage = (intervals["coverage"] * intervals["runs"]).sum() / intervals["runs"].sum()
+    return [
+        _finding(
+            f"In {len(ranks)} choices among measured plans, the predicted best ran "
+            f"{ranks['predicted_best_loses'].mean():.1%} slower than the best on average, and a random pick "
+            f"{ranks['random_pick_loses'].mean():.0%}."
+        ),
+        _finding(
+            f"The 80% intervals hold {coverage:.0%} of the runs of a source that had no part in setting them."
+        ),
+    ]

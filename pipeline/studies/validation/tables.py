@@ -1,0 +1,79 @@
+"""The tables of the validation study."""
+
+from rackcast.pipeline.workflow.study import Table
+from rackcast.traces.measurement_tables import LAYOUTS
+
+HEADLINE_GPUS = ("h100_sxm", "h200_sxm")
+BOTH = "h100_sxm and h200_sxm"
+# The label of the fit that leaves nothing out.
+NOTHING = "nothing"
+
+_TYPES: dict[str, type] = {"text": str, "integer": int, "number": float, "boolean": bool}
+
+
+def _measured(kind: str, **more: type) -> Table:
+    columns = {name: _TYPES[stored] for name, stored in LAYOUTS[kind].schema.columns.items()}
+    return Table(f"measured_{kind}", f"Measured: the rows of {kind}.csv.", columns | more)
+
+
+MEASURED_RUNS = _measured("training_runs")
+MEASURED_MEMORY = _measured("training_memory")
+MEASURED_COLLECTIVES = _measured("collectives")
+MEASURED_KERNELS = _measured("kernels", flash2=bool, bare=bool, sustained=bool, groups=int, hbm_bytes=float)
+
+_FIT = {"part": str, "left_out": str, "section": str, "owner": str, "parameter": str, "value": float}
+HARDWARE_FITS = Table("hardware_fits", "Fitted: kernel and link rates, without each fold or source.", _FIT)
+SOFTWARE_FITS = Table("software_fits", "Fitted: framework profiles, without each fold or source.", _FIT)
+
+_ROW = {"quantity": str, "row": str, "source_id": str, "group": str, "fold": int, "gpu": str, "strict": bool}
+_PREDICTED = _ROW | {"kind": str, "size": float, "unit": str}
+_PREDICTED |= dict.fromkeys(("measured", "out_of_sample", "source_left_out", "in_sample"), float)
+STEP_TIMES = Table(
+    "step_times",
+    "Measured and predicted step times. `size` is the GPU count; `as_generic` ignores the framework.",
+    _PREDICTED | {"as_generic": float, "fixed_mfu": float, "seq_len": int, "precision": str},
+)
+PEAK_MEMORY = Table("peak_memory", "Measured and predicted peak memory. `size` is the GPU count.", _PREDICTED)
+COLLECTIVE_TIMES = Table(
+    "collective_times", "Measured and predicted collectives. `size` is bytes.", _PREDICTED
+)
+KERNEL_TIMES = Table("kernel_times", "Measured and predicted kernels. `size` is microseconds.", _PREDICTED)
+FITS_OR_NOT = Table(
+    "fits_or_not",
+    "Whether each run fitted in memory, and the prediction.",
+    _ROW | dict.fromkeys(("table", "measured", "out_of_sample", "in_sample"), str),
+)
+PREDICTED = (STEP_TIMES, PEAK_MEMORY, COLLECTIVE_TIMES, KERNEL_TIMES)
+
+_ERRORS = {"rows": int, "mean_error": float, "median_error": float}
+ACCURACY = Table(
+    "accuracy",
+    "Error on strict rows by GPU (and on all rows): five folds, one source left out, and in sample.",
+    {"quantity": str, "gpu": str, **_ERRORS}
+    | dict.fromkeys(("source_out_mean", "source_out_median", "in_sample_mean"), float),
+)
+ERROR_BREAKDOWN = Table(
+    "error_breakdown",
+    "Out-of-sample error on strict H100 and H200 rows, by source, size and kind.",
+    {"quantity": str, "by": str, "value": str, "gpu": str, **_ERRORS},
+)
+TARGETS = Table(
+    "targets",
+    "Out-of-sample figures on strict H100 and H200 rows, against the project's targets.",
+    {"quantity": str, "statistic": str, "rows": int, "result": float, "target": float, "met": bool},
+)
+LARGEST_ERRORS = Table(
+    "largest_errors",
+    "The strict H100 and H200 steps that are predicted worst, out of sample.",
+    {"row": str, "group": str, "kind": str, "measured": float, "out_of_sample": float, "error": float},
+)
+RANKING = Table(
+    "ranking",
+    "For one model on one cluster: how much slower the predicted best plan ran than the measured best.",
+    {"group": str, "gpus": int, "plans": int, "predicted_best_loses": float, "random_pick_loses": float},
+)
+INTERVALS = Table(
+    "intervals",
+    "80% intervals of measured over predicted step time, and their coverage of runs that didn't set them.",
+    {"kind_of_run": str, "runs": int, "low": float, "high": float, "coverage": float},
+)
