@@ -1,6 +1,5 @@
 """The serving halves of `simulate` and `search`: read the tenants' models and the trace, run, report."""
 
-import json
 import time
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,12 @@ from rackcast.models.serving.run import Run, Traffic, simulate, traffic_of
 from rackcast.models.serving.sizing import Sizer
 from rackcast.models.serving.summary import summarise
 from rackcast.models.serving.tenants import Service, workload_of
-from rackcast.models.serving.timeline import trace_events
 from rackcast.models.specs.model import Model
 from rackcast.models.specs.plan import Plan
 from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.output import show_result
-from rackcast.traces.files import write_text
+from rackcast.traces.serving_timeline import write_timeline
 
 SECONDS_PER_HOUR = 3600
 TENANT_COLUMNS = (
@@ -64,7 +62,7 @@ def simulate_serving(
     result = summarise(run)
     cpu_s = time.process_time() - started_s
     if timeline:
-        write_text(Path(timeline).expanduser(), json.dumps({"traceEvents": trace_events(run)}))
+        write_timeline(Path(timeline).expanduser(), run)
     return (
         result | _prices(run, result) | {"simulation_cpu_s": cpu_s, "warnings": warnings + result["warnings"]}
     )

@@ -125,7 +125,11 @@ def tabulate(scenario: Scenario, shard: Shard, token_budget: int, max_sequences:
     collectives_s, layers[LINK_BYTES] = operators.collectives(Interconnect.of(scenario), shard, tokens)
     # Engines bring their own all-reduce for small messages, so only the latency is theirs to change.
     layers[COLLECTIVE_LATENCY], layers[STREAMING_S] = collectives_s[0], collectives_s - collectives_s[0]
-    layers[ITERATIONS], layers[TOLL_S] = 1, Terms.of(scenario).decode_step_added_s
+    terms, is_patched = Terms.of(scenario), scenario.serving_policy.one_graph_per_step
+    layers[ITERATIONS], layers[TOLL_S] = (
+        1,
+        terms.graph_step_added_s if is_patched else terms.decode_step_added_s,
+    )
     head = rows(DENSE, operators.head_kernels(device, shard, sequences))
     head[SEQUENCES] = sequences
     short, long = (

@@ -29,6 +29,7 @@ class Traffic:
 
     services: list[Service]
     requests: Requests
+    forecast: Requests | None = None  # what placement expects, if not these very requests
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def prepare(scenario: Scenario, traffic: Traffic, jump: bool = True) -> Run:
     """The cluster laid out, with nothing run yet."""
     policy, gpus = scenario.serving_policy, cluster_gpus(scenario, traffic.services)
     scenario = scenario.changed(topology=scenario.topology.changed(gpus=gpus))
-    deployments = deploy(scenario, traffic.services, traffic.requests)
+    deployments = deploy(scenario, traffic.services, traffic.forecast or traffic.requests)
     usable = usable_bytes(scenario, deployments)
     placement = place(deployments, policy, gpus, usable)
     replicas, pools = lay_out(placement.placed, policy, gpus, usable)

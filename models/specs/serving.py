@@ -125,6 +125,8 @@ class ServingPolicy(Spec):
     """Whether a preempted request's KV is dropped, or parked on a peer or the host."""
     reserves_output: bool = False
     """Admit a request only if the KV of its whole answer will fit, as TensorRT-LLM does by default."""
+    one_graph_per_step: bool = False
+    """The engine is patched for confidential computing, so a step pays one launch's toll and no more."""
     stream_kv_gib: NonNegative = 0.0
     """KV of running requests that each GPU of a replica may keep on a peer and read every iteration."""
     router: Literal["least_loaded", "round_robin"] = "least_loaded"

@@ -1,0 +1,1 @@
+"""Multi-tenant serving on stranded GPU memory."""

@@ -1,0 +1,110 @@
+"""Sentences worked out from the study's tables."""
+
+import pandas as pd
+
+from rackcast.pipeline.studies.serving import tables as t
+from rackcast.pipeline.workflow.study import Finding, Tables
+
+# A change in SLO attainment or a ratio smaller than this is called no change.
+NEGLIGIBLE = 0.02
+
+
+def _listed(values: "pd.Series[float]", form: str) -> str:
+    return ", ".join(
+        f"{name} {'none' if pd.isna(value) else format(value, form)}" for name, value in values.items()
+    )
+
+
+def load_findings(tables: Tables) -> list[Finding]:
+    loads, found = tables[t.LOADS.name], []
+    smallest = loads[loads.gpus == loads.gpus.iloc[-1]]
+    load = smallest.load.iloc[(smallest.load - 1).abs().argmin()]
+    for hardware, rows in smallest[smallest.load == load].groupby("hardware", sort=False):
+        rows = rows.set_index("policy")
+        found.append(
+            f"On {rows.gpus.iloc[0]} x {hardware} at {rows.rate_per_s.iloc[0]:.1f} requests/s, the share that meets "
+            f"both targets is: {_listed(rows.slo_attainment, '.0%')}. "
+            f"Joules per output token: {_listed(rows.energy_per_token_j[rows.fits], '.2f')}."
+        )
+    return [Finding(text, "simulated") for text in found]
+
+
+def fleet_findings(tables: Tables) -> list[Finding]:
+    return [
+        Finding(
+            f"The fewest {hardware} GPUs that meet every tenant's targets at load {load:g}: "
+            f"{_listed(rows.set_index('policy').gpus, '.0f')}.",
+            "simulated",
+            headline=load == tables[t.FLEETS.name].load.iloc[0],
+        )
+        for (hardware, load), rows in tables[t.FLEETS.name].groupby(["hardware", "load"], sort=False)
+    ]
+
+
+def technique_findings(tables: Tables) -> list[Finding]:
+    memory, shift = tables[t.MEMORY.name], tables[t.SHIFT.name]
+    harmful = memory[["stranded", "unmet"]].min(axis=1).groupby(memory.policy, sort=False).mean()
+    after = (
+        shift[shift.move.isna() & (shift.time_s > shift.shift_s)].groupby("migration").slo_attainment.mean()
+    )
+    migrations = shift[shift.migration & shift.move.isin(["promote", "demote", "rehome"])]
+    texts = [
+        f"GiB stranded while requests wait for memory, on average: {_listed(harmful, '.1f')}.",
+        *(
+            f"At load {load:g}, points of SLO attainment gained: {_listed(rows.set_index('technique').gain_points, '+.1f')}."
+            for load, rows in tables[t.SHARES.name].groupby("load")
+        ),
+        f"After the shift in demand, {after[True]:.0%} of requests meet both targets with {len(migrations)} "
+        f"migrations, and {after[False]:.0%} with none.",
+    ]
+    return [Finding(text, "simulated") for text in texts]
+
+
+def loss_findings(tables: Tables) -> list[Finding]:
+    gains = tables[t.LOSSES.name].set_index("case").gain.rename(index=str.lower)
+    verdicts = {
+        "loses": gains[gains < 1 - NEGLIGIBLE],
+        "changes nothing": gains[(gains - 1).abs() <= NEGLIGIBLE],
+        "still wins": gains[gains > 1 + NEGLIGIBLE],
+    }
+    text = " ".join(
+        f"Offloading {verb} for: {_listed(cases, '.2f')}." for verb, cases in verdicts.items() if len(cases)
+    )
+    alone, borrowing, larger, _ = tables[t.ANCHOR.name].itertuples()
+    between = alone.measured_tokens_per_s < borrowing.simulated_tokens_per_s < larger.measured_tokens_per_s
+    anchor = (
+        f"Borrowing takes Llama-3 70B on one H100 to {borrowing.simulated_tokens_per_s:,.0f} tokens/s, "
+        f"{'between' if between else 'outside the range from'} the {alone.measured_tokens_per_s:,.0f} measured on an H100 "
+        f"{'and' if between else 'to'} the {larger.measured_tokens_per_s:,.0f} on an H200."
+    )
+    return [Finding(text, "simulated", headline=True), Finding(anchor, "measured and modelled")]
+
+
+def security_findings(tables: Tables) -> list[Finding]:
+    secured = tables[t.SECURED.name].set_index("security")
+    return [
+        Finding(
+            f"Under {policy}, the share of requests that meets both targets is, by security mode: "
+            f"{_listed(secured.slo_attainment[secured.policy == policy], '.0%')}.",
+            "projected",
+        )
+        for policy in ("host_offload", "peer_offload")
+    ]
+
+
+def trace_findings(tables: Tables) -> list[Finding]:
+    texts = []
+    for trace, rows in tables[t.TRACES.name].groupby("trace", sort=False):
+        first = rows.iloc[0]
+        if first.tenants > 1:
+            shares = _listed(rows.set_index("policy").slo_attainment, ".0%")
+            texts.append(
+                f"{trace}, {first.tenants} tenants on {first.gpus} GPUs, meets both targets for: {shares}."
+            )
+        else:
+            texts.append(
+                f"{trace} needs {first.gpus} GPU(s)."
+                if first.sized
+                else f"No fleet meets the targets for {trace}."
+            )
+    return [Finding(text, "simulated") for text in texts]

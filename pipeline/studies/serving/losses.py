@@ -1,0 +1,213 @@
+"""Cases built so that offloading should lose, and the one measured anchor that bounds what it can win."""
+
+from typing import Any
+
+import numpy as np
+
+from rackcast.models.serving.engine.memory import STAGING_BUFFERS
+from rackcast.models.serving.latency import Latencies
+from rackcast.models.serving.run import prepare
+from rackcast.models.serving.summary import summarise
+from rackcast.models.units import MS
+from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.prediction.rows import Names, records
+from rackcast.pipeline.prediction.serving import scenario_of
+from rackcast.pipeline.serving import load_traffic
+from rackcast.pipeline.studies.serving.cases import Row, fixed_case, run_of
+from rackcast.pipeline.studies.serving.tables import ANCHOR, LOSSES, STREAMING
+from rackcast.pipeline.workflow.study import Job
+from rackcast.traces import measured
+
+LLAMA_70B = {"model": "llama3_70b", "workload.precision": "fp8", "workload.kv_dtype": "fp8"}
+ANCHOR_RUNS = {
+    "trtllm_v020_021": "one H100",
+    "trtllm_v020_012": "one H200",
+    "trtllm_v020_024": "two H100s, TP 2",
+}
+ANCHOR_REQUESTS = 1000
+THROUGHPUT, TPOT, ATTAINMENT = "output_tokens_per_s", "tpot_mean_ms", "slo_attainment"
+
+
+def _summary(experiment: Experiment, policy: str, settings: Row) -> dict[str, Any]:
+    return summarise(run_of(fixed_case(experiment, policy, settings), experiment))
+
+
+def _lengths(input_tokens: int, output_tokens: int) -> Row:
+    return {"workload.input_tokens": input_tokens, "workload.output_tokens": output_tokens}
+
+
+def _streamed_tpot_ms(experiment: Experiment, policy: str, layers: int) -> float:
+    settings = _lengths(128, 256) | {
+        "workload.concurrency": 1,
+        "workload.requests": 2,
+        "serving_policy.migration": False,
+    }
+    scenario = fixed_case(experiment, policy, settings)
+    run = prepare(scenario, load_traffic(scenario)[0])
+    if layers:
+        run.cluster.context.lending.update_offers()
+        run.cluster.pressure.mover.demote(run.cluster.replicas[0], layers, "offload")
+    run.cluster.run()
+    return float(Latencies.of(run).tpot_s[-1] / MS)
+
+
+def stream_small_batches(experiment: Experiment) -> list[Row]:
+    total = fixed_case(experiment, "dedicated", {}).model.layers
+    return [
+        {
+            "tier": tier,
+            "streamed_share": layers / total,
+            "tpot_ms": _streamed_tpot_ms(experiment, policy, layers),
+        }
+        for tier, policy in (("peer", "peer_offload"), ("host", "host_offload"))
+        for layers in (0, *range(STAGING_BUFFERS + 1, 9), 12, 16, 24, total - 1)
+    ]
+
+
+def _case(case: str, setting: str, metric: str, against: str, baseline: float, offloading: float) -> Row:
+    gain = baseline / offloading if metric == TPOT else offloading / baseline
+    described = {"case": case, "setting": setting, "metric": metric, "against": against}
+    return described | {"baseline": baseline, "offloading": offloading, "gain": gain}
+
+
+def _versus(experiment: Experiment, case: str, setting: str, metric: str, settings: Row) -> Row:
+    """For the first tenant."""
+    values = (
+        _summary(experiment, policy, settings)["tenants"][0][metric] for policy in ("elastic", "peer_offload")
+    )
+    return _case(case, setting, metric, "no offloading", *values)
+
+
+def _bursts(period_s: float, offset_s: float, duration_s: float) -> list[tuple[float, float]]:
+    """Busy for half of each period, and nearly silent for the rest."""
+    times_s = np.arange(0, duration_s, period_s / 2)
+    return [
+        (float(time_s), 1.0 if (time_s + offset_s) % period_s < period_s / 2 else 0.02) for time_s in times_s
+    ]
+
+
+def _bursty_pair(period_s: float, offset_s: float) -> Row:
+    """The lender's answers are long and its KV is large, so its bursts take back all that it lent."""
+    borrower = {"name": "borrower", "model": "qwen3_32b", "rate_per_s": 3.0}
+    lender = {
+        "name": "lender",
+        "model": "llama2_7b",
+        "rate_per_s": 3.0,
+        "output_tokens": 1000,
+        "output_cv": 0.5,
+    }
+    steps = (_bursts(period_s, offset, 240) for offset in (0.0, offset_s))
+    tenants = [tenant | {"rate_steps": own} for tenant, own in zip((borrower, lender), steps, strict=True)]
+    return {"workload.tenants": tenants, "workload.duration_s": 240}
+
+
+def _live_kv(experiment: Experiment) -> Row:
+    settings = {
+        "model": "qwen3_32b",
+        "workload.concurrency": 8,
+        "workload.requests": 16,
+        **_lengths(16_000, 1000),
+    }
+    values = (
+        _summary(
+            experiment,
+            "peer_offload",
+            settings | {"serving_policy.stream_kv_gib": limit_gib, "serving_policy.migration": False},
+        )[TPOT]
+        for limit_gib in (0, 24)
+    )
+    return _case(
+        "Live remote KV", "Qwen3 32B, 16,000-token prompts, 24 GiB streamed", TPOT, "weights only", *values
+    )
+
+
+def _busy_lender(experiment: Experiment) -> Row:
+    lender = {"name": "lender", "model": "llama3_8b", "rate_per_s": 2.0}
+    borrowers = [{"name": f"borrower {n}", "model": "qwen3_32b", "rate_per_s": 4.0} for n in range(3)]
+    settings = {"workload.tenants": [lender, *borrowers], "topology.gpus": 4, "workload.duration_s": 60}
+    values = (
+        _summary(experiment, policy, settings)["tenants"][0][TPOT] for policy in ("elastic", "peer_offload")
+    )
+    return _case(
+        "Busy lender", "The lender's own requests, with three borrowers", TPOT, "no offloading", *values
+    )
+
+
+def _fast_changes(experiment: Experiment) -> Row:
+    values = (
+        _summary(experiment, "peer_offload", _bursty_pair(10, 5) | {"serving_policy.migration": migration})[
+            ATTAINMENT
+        ]
+        for migration in (False, True)
+    )
+    return _case(
+        "Fast-changing demand", "Two tenants trade bursts every 5 s", ATTAINMENT, "no migration", *values
+    )
+
+
+def anchor(experiment: Experiment) -> list[Row]:
+    """The measured rows keep their own engine settings; the borrower gets an idle H100 beside it."""
+    table, names = measured.load("serving_runs").set_index("run_id"), Names(experiment.catalogue)
+    listed = records(table.loc[list(ANCHOR_RUNS)].assign(requests=ANCHOR_REQUESTS))
+    setups = {
+        ANCHOR_RUNS[str(run_id)]: (scenario_of(row, names), row[THROUGHPUT]) for run_id, row in listed.items()
+    }
+    alone = setups["one H100"][0]
+    policy = alone.serving_policy.changed(offload="peer", migration=True, reserves_output=False)
+    borrower = alone.changed(serving_policy=policy, topology=alone.topology.changed(gpus=2))
+    first, *others = setups.items()
+    return [
+        {
+            "setup": setup,
+            "simulated_tokens_per_s": summarise(run_of(scenario, experiment))[THROUGHPUT],
+            "measured_tokens_per_s": value,
+        }
+        for setup, (scenario, value) in (first, ("one H100, borrowing", (borrower, None)), *others)
+    ]
+
+
+def find_losses(job: Job) -> dict[str, list[Row]]:
+    experiment = job.experiment
+    streaming, anchored = stream_small_batches(experiment), anchor(experiment)
+    peer_ms = [row["tpot_ms"] for row in streaming if row["tier"] == "peer"]
+    _, borrowing, _, two_gpus = (row["simulated_tokens_per_s"] for row in anchored)
+    prefill = LLAMA_70B | _lengths(4000, 4) | {"workload.offline": True, "workload.requests": 200}
+    losses = [
+        _case(
+            "Small batch",
+            "Llama-3 8B, one request, all but one layer streamed",
+            TPOT,
+            "no offloading",
+            peer_ms[0],
+            peer_ms[-1],
+        ),
+        _live_kv(experiment),
+        _versus(
+            experiment, "Compute-bound prefill", "Llama-3 70B, 4,000 tokens in and 4 out", THROUGHPUT, prefill
+        ),
+        _versus(
+            experiment,
+            "Correlated bursts",
+            "Two Qwen3 32B tenants burst together",
+            ATTAINMENT,
+            _bursty_pair(120, 0),
+        ),
+        _versus(
+            experiment,
+            "Alternating bursts",
+            "The same tenants take turns, as a control",
+            ATTAINMENT,
+            _bursty_pair(120, 60),
+        ),
+        _busy_lender(experiment),
+        _fast_changes(experiment),
+        _case(
+            "Idle neighbour",
+            "Llama-3 70B borrows an idle GPU's memory",
+            THROUGHPUT,
+            "TP 2 on both",
+            two_gpus,
+            borrowing,
+        ),
+    ]
+    return {STREAMING.name: streaming, LOSSES.name: losses, ANCHOR.name: anchored}

@@ -1,0 +1,138 @@
+"""The study's tables."""
+
+from rackcast.pipeline.workflow.study import Table
+
+# Fields of a run's summary that several tables keep.
+OUTCOME = {
+    "gpus": int,
+    "requests": int,
+    "rejected": int,
+    **dict.fromkeys(("slo_attainment", "worst_tenant_slo_attainment", "ttft_p99_ms", "tpot_p99_ms"), float),
+    **dict.fromkeys(("output_tokens_per_s", "goodput_per_gpu_per_s", "energy_per_token_j"), float),
+    **dict.fromkeys(("stranded_gib", "harmful_stranded_gib", "lender_slowdown"), float),
+    "preemptions": int,
+    "migrations": int,
+}
+
+LOADS = Table(
+    "serving_loads",
+    "Each policy on each cluster at each load, on the same arrivals.",
+    {"hardware": str, "policy": str, "load": float, "rate_per_s": float, "fits": bool, **OUTCOME},
+)
+FLEETS = Table(
+    "serving_fleets",
+    "The fewest GPUs on which every tenant meets its targets; blank where none do.",
+    {"hardware": str, "load": float, "policy": str, "gpus": int, "replicas": int, "cost_usd_per_hour": float},
+)
+MEMORY = Table(
+    "serving_memory",
+    "GiB over all GPUs, each second. `fragmented` is slack in blocks and slabs; `free` is idle but not stranded.",
+    {
+        "policy": str,
+        **dict.fromkeys(
+            ("time_s", "weights", "kv", "fragmented", "staging", "lent", "stranded", "free", "unmet"), float
+        ),
+    },
+)
+SWITCHES = Table(
+    "serving_switches",
+    "Every combination of the three techniques, from static shares placed in turn.",
+    {"load": float, "offloading": bool, "shared_pool": bool, "placement": bool, "migration": bool, **OUTCOME},
+)
+SHARES = Table(
+    "serving_technique_shares",
+    "Each technique's Shapley share of the gain in SLO attainment.",
+    {"load": float, "technique": str, "gain_points": float},
+)
+SHIFT = Table(
+    "serving_shift",
+    "A shift in demand: a row for each window of time, and one for each move of weights.",
+    {
+        "migration": bool,
+        "time_s": float,
+        **dict.fromkeys(("shift_s", "slo_attainment", "ttft_p90_ms"), float),
+        "move": str,
+        "tenant": str,
+        "moved_gib": float,
+    },
+)
+STREAMING = Table(
+    "serving_streaming",
+    "One request at a time on Llama-3 8B, with a share of its layers streamed.",
+    {"tier": str, "streamed_share": float, "tpot_ms": float},
+)
+LOSSES = Table(
+    "serving_losses",
+    "Cases built against offloading. `gain` is above 1 where it still wins.",
+    {
+        "case": str,
+        "setting": str,
+        "metric": str,
+        "against": str,
+        "baseline": float,
+        "offloading": float,
+        "gain": float,
+    },
+)
+ANCHOR = Table(
+    "serving_anchor",
+    "Llama-3 70B in fp8, 1000 tokens in and out, offline: borrowing beside three measured runs.",
+    {"setup": str, "simulated_tokens_per_s": float, "measured_tokens_per_s": float},
+)
+SECURED = Table(
+    "serving_security",
+    "Offloading under each security mode, on too few GPUs for all the weights.",
+    {
+        "security": str,
+        "hardware": str,
+        "policy": str,
+        "host_gb_per_s": float,
+        "peer_gb_per_s": float,
+        **OUTCOME,
+    },
+)
+TRACES = Table(
+    "serving_traces",
+    "Recorded requests: one tenant on the smallest fleet that meets the targets, or several under each policy.",
+    {"trace": str, "tenants": int, "policy": str, "sized": bool, **OUTCOME},
+)
+
+RUNS = Table(
+    "serving_validation",
+    "Each measured value of serving_runs.csv, predicted with its fold, or its whole source, left out of the fit.",
+    {
+        **dict.fromkeys(("run_id", "source_id", "gpu", "engine", "model", "metric"), str),
+        "headline": bool,
+        **dict.fromkeys(("measured", "predicted", "predicted_new_source"), float),
+    },
+)
+ACCURACY = Table(
+    "serving_accuracy",
+    "Errors on the strict H100 and H200 rows, out of sample.",
+    {
+        "metric": str,
+        "rows": int,
+        **dict.fromkeys(("median_error", "p90_error", "new_source_median_error", "target"), float),
+    },
+)
+POWER = Table(
+    "serving_power_validation",
+    "The serving rows of power.csv, none of which was fitted. The prompt length is assumed.",
+    {
+        "model": str,
+        "gpus": int,
+        "batch": int,
+        **dict.fromkeys(
+            ("measured_w", "predicted_w", "measured_tokens_per_s", "predicted_tokens_per_s"), float
+        ),
+    },
+)
+TOLLS = Table(
+    "serving_security_validation",
+    "The inference rows of confidential.csv that were not fitted. Slowdowns are confidential over plain time.",
+    {
+        **dict.fromkeys(("source_id", "mode", "config", "metric"), str),
+        "measured_slowdown": float,
+        "predicted_slowdown": float,
+    },
+)

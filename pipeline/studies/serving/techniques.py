@@ -1,0 +1,124 @@
+"""What the three techniques do: memory over time, each one's share of the gain, and a shift in demand."""
+
+from dataclasses import replace
+from itertools import permutations, product
+from statistics import fmean
+
+import numpy as np
+import pandas as pd
+
+from rackcast.models.serving.arrivals import generate
+from rackcast.models.serving.latency import Latencies
+from rackcast.models.serving.run import Run, Traffic, simulate
+from rackcast.models.serving.tenants import workload_of
+from rackcast.models.units import GIB, MS
+from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.studies.serving.cases import Row, at_load, outcome
+from rackcast.pipeline.studies.serving.tables import MEMORY, SHARES, SHIFT, SWITCHES
+from rackcast.pipeline.workflow.study import Job, Shard
+
+TECHNIQUES = ("offloading", "shared_pool", "placement", "migration")
+WINDOW_S = 10
+# In the shift, the busier half of the tenants keeps this much of its rate, and the rest goes to the others.
+RATE_KEPT = 0.2
+
+
+def follow_memory(job: Job) -> dict[str, pd.DataFrame]:
+    frames = []
+    for policy in ("static", "elastic", "peer_offload"):
+        run = simulate(*at_load(job.experiment, job.experiment.params.focus_load, {"serving_policy": policy}))
+        history = run.cluster.census.history()
+        sizes = {
+            name: getattr(history, name) for name in ("weights", "kv", "staging", "lent", "stranded", "unmet")
+        }
+        sizes |= {"fragmented": history.slack, "free": history.idle - history.stranded}
+        frame = pd.DataFrame(
+            {"policy": policy, "time_s": history.time_s, **{k: v / GIB for k, v in sizes.items()}}
+        )
+        frames.append(frame[frame.time_s <= run.requests.arrival_s[-1]])
+    return {MEMORY.name: pd.concat(frames)}
+
+
+def ablation_shards(experiment: Experiment) -> list[Shard]:
+    return [Shard(f"{load:g}", {"load": load}) for load in experiment.params.ablation_loads]
+
+
+def ablate(job: Job) -> dict[str, list[Row]]:
+    rows, attainment, load = [], {}, job.args["load"]
+    scenario, traffic = at_load(job.experiment, load, {"serving_policy": "static"})
+    for switches in product((False, True), repeat=len(TECHNIQUES)):
+        on = dict(zip(TECHNIQUES, switches, strict=True))
+        policy = scenario.serving_policy.changed(
+            offload="peer" if on["offloading"] else "none",
+            preemption="swap" if on["offloading"] else "recompute",
+            shared_pool=on["shared_pool"],
+            coordinated=on["placement"],
+            migration=on["migration"],
+        )
+        rows.append({"load": load} | on | outcome(simulate(scenario.changed(serving_policy=policy), traffic)))
+        attainment[frozenset(name for name in on if on[name])] = rows[-1]["slo_attainment"]
+    shares = [
+        {"load": load, "technique": name, "gain_points": 100 * shapley(attainment, name)}
+        for name in TECHNIQUES
+    ]
+    return {SWITCHES.name: rows, SHARES.name: shares}
+
+
+def shapley(values: dict[frozenset[str], float], name: str) -> float:
+    """What switching `name` on adds, averaged over every order of switching them all on."""
+    before = (frozenset(order[: order.index(name)]) for order in permutations(max(values, key=len)))
+    return fmean(values[others | {name}] - values[others] for others in before)
+
+
+def shift_demand(job: Job) -> dict[str, list[Row]]:
+    """Replicas are placed for the demand before the shift, as an operator would have placed them."""
+    scenario, before = at_load(job.experiment, 1.0, {"serving_policy": "peer_offload"})
+    workload = workload_of(scenario)
+    workload, shift_s = (
+        workload.changed(duration_s=2 * workload.duration_s, requests=None),
+        workload.duration_s / 2,
+    )
+    ranked = sorted(before.services, key=lambda service: -service.rate_per_s)
+    busy, quiet = ranked[: len(ranked) // 2], ranked[len(ranked) // 2 :]
+    gained_per_s = (1 - RATE_KEPT) * sum(service.rate_per_s for service in busy) / len(quiet)
+    services = [
+        replace(one, rate_steps=((shift_s, RATE_KEPT if one in busy else 1 + gained_per_s / one.rate_per_s),))
+        for one in before.services
+    ]
+    traffic = Traffic(services, generate(workload, services, scenario.seed), forecast=before.requests)
+    rows = []
+    for migration in (False, True):
+        run = simulate(
+            scenario.changed(serving_policy=scenario.serving_policy.changed(migration=migration)), traffic
+        )
+        blank = dict.fromkeys(("slo_attainment", "ttft_p90_ms", "move", "tenant", "moved_gib"))
+        rows += [
+            {"migration": migration, "shift_s": shift_s} | blank | row
+            for row in (*_windows(run), *_moves(run))
+        ]
+    return {SHIFT.name: rows}
+
+
+def _windows(run: Run) -> list[Row]:
+    latencies, window = Latencies.of(run), run.requests.arrival_s // WINDOW_S
+    return [
+        {
+            "time_s": (index + 0.5) * WINDOW_S,
+            "slo_attainment": latencies.met_slo[window == index].mean(),
+            "ttft_p90_ms": pd.Series(latencies.ttft_s[window == index]).quantile(0.9) / MS,
+        }
+        for index in np.unique(window)
+    ]
+
+
+def _moves(run: Run) -> list[Row]:
+    names = [replica.deployment.service.name for replica in run.cluster.replicas]
+    return [
+        {
+            "time_s": move.time_s,
+            "move": move.kind,
+            "tenant": names[move.replica],
+            "moved_gib": move.size_bytes / GIB,
+        }
+        for move in run.log.moves
+    ]

@@ -1,0 +1,127 @@
+"""The serving section of the validation study."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+
+from rackcast.pipeline.figures.style import GUIDE, MEASURED, colours, panels, shared_legend
+from rackcast.pipeline.studies.serving import tables as t
+from rackcast.pipeline.studies.serving.comparisons import compare_power_and_tolls, compare_runs
+from rackcast.pipeline.workflow.study import Figure, Finding, Section, Step, Tables
+
+METRICS = {
+    "output_tokens_per_s": ("throughput", "tokens/s"),
+    "tpot_ms": ("time per output token", "ms"),
+    "ttft_ms": ("time to first token", "ms"),
+}
+POWER_TARGET = 0.15
+
+
+def _against_measured(
+    axes: Axes, rows: pd.DataFrame, by: str, palette: dict[str, str], x: str, y: str
+) -> None:
+    for name, own in rows.groupby(by, sort=False):
+        axes.plot(own[x], own[y], color=palette[str(name)], alpha=0.7, label=name, **MEASURED)
+    ends = [rows[[x, y]].min().min(), rows[[x, y]].max().max()]
+    axes.plot(ends, ends, **GUIDE)
+
+
+def draw_runs(frame: pd.DataFrame, figure: Canvas) -> None:
+    palette = colours(frame.source_id)
+    for axes, (metric, (name, unit)) in zip(panels(figure, len(METRICS)), METRICS.items(), strict=True):
+        _against_measured(axes, frame[frame.metric == metric], "source_id", palette, "measured", "predicted")
+        axes.set(
+            title=name.capitalize(),
+            xlabel=f"Measured ({unit})",
+            ylabel=f"Predicted ({unit})",
+            xscale="log",
+            yscale="log",
+        )
+    shared_legend(figure)
+
+
+def draw_power(frame: pd.DataFrame, figure: Canvas) -> None:
+    power, throughput = panels(figure, 2)
+    _against_measured(power, frame, "model", colours(frame.model), "measured_w", "predicted_w")
+    _against_measured(
+        throughput, frame, "model", colours(frame.model), "measured_tokens_per_s", "predicted_tokens_per_s"
+    )
+    power.set(xlabel="Measured (W per GPU)", ylabel="Predicted (W per GPU)")
+    throughput.set(xlabel="Measured (tokens/s)", ylabel="Predicted (tokens/s)", xscale="log", yscale="log")
+    shared_legend(figure, 5)
+
+
+def draw_tolls(frame: pd.DataFrame, figure: Canvas) -> None:
+    axes = figure.subplots()
+    added = frame.assign(
+        measured=100 * (frame.measured_slowdown - 1), predicted=100 * (frame.predicted_slowdown - 1)
+    )
+    _against_measured(axes, added, "source_id", colours(frame.source_id), "measured", "predicted")
+    axes.set(xlabel="Measured added time (%)", ylabel="Predicted added time (%)")
+    shared_legend(figure)
+
+
+def findings(tables: Tables) -> list[Finding]:
+    accuracy, power, tolls = (tables[table.name] for table in (t.ACCURACY, t.POWER, t.TOLLS))
+    medians = ", ".join(
+        f"{row.median_error:.1%} for {METRICS[str(row.metric)][0]} (target {row.target:.0%}; "
+        f"{row.new_source_median_error:.1%} with the whole source left out)"
+        for row in accuracy.itertuples()
+    )
+    power_errors = (power.predicted_w / power.measured_w - 1).abs()
+    time_errors = (tolls.predicted_slowdown / tolls.measured_slowdown - 1).abs()
+    added_share = ((tolls.predicted_slowdown - 1) / (tolls.measured_slowdown - 1)).median()
+    return [
+        Finding(
+            f"Serving, out of sample, has median errors of {medians}.", "measured and modelled", headline=True
+        ),
+        Finding(
+            f"Serving power has a median error of {power_errors.median():.1%}; {(power_errors <= POWER_TARGET).sum()} of "
+            f"{len(power)} rows are within {POWER_TARGET:.0%}, and the worst is {power_errors.max():.0%} off.",
+            "measured and modelled",
+        ),
+        Finding(
+            f"Confidential inference times have a median error of {time_errors.median():.1%} over {len(tolls)} rows, given "
+            f"the measured plain time. The model explains a median {added_share:.0%} of the added time.",
+            "measured and modelled",
+        ),
+    ]
+
+
+SECTION = Section(
+    "Serving",
+    "Each benchmark is simulated request by request. Engine overheads are fitted with the row's source and model "
+    "left out together. The power and confidential rows took no part in any fit.",
+    steps=(
+        Step("validate_serving", "validate", compare_runs, (t.RUNS, t.ACCURACY)),
+        Step("validate_serving_power", "validate", compare_power_and_tolls, (t.POWER, t.TOLLS)),
+    ),
+    figures=(
+        Figure(
+            "serving_validation",
+            "Serving benchmarks, out of sample",
+            "Every row, strict or not. Time to first token depends on settings that most sources leave out.",
+            "measured and modelled",
+            t.RUNS,
+            draw_runs,
+        ),
+        Figure(
+            "serving_power_validation",
+            "Power while serving",
+            "vLLM on H100s at fixed batch sizes. The source gives no prompt length, so one is assumed.",
+            "measured and modelled",
+            t.POWER,
+            draw_power,
+        ),
+        Figure(
+            "serving_security_validation",
+            "What confidential computing adds to inference",
+            "The toll of a step was fitted on one host for each generation, and differs on others.",
+            "measured and modelled",
+            t.TOLLS,
+            draw_tolls,
+        ),
+    ),
+    shows=(t.ACCURACY,),
+    findings=findings,
+)

@@ -1,0 +1,75 @@
+"""A simulated serving run as a Chrome trace: a track for each replica, and the cluster's memory."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from rackcast.models.serving.census import PARTS
+from rackcast.models.serving.run import Run
+from rackcast.models.units import GIB
+from rackcast.traces.chrome_trace import (
+    Event,
+    counter_events,
+    microseconds,
+    span,
+    track_names,
+    write_chrome_trace,
+)
+
+CLUSTER_PROCESS = 0
+
+
+def write_timeline(path: Path, run: Run) -> None:
+    history = run.cluster.census.history()
+    memory = {
+        f"{part}_gib": (history.time_s, getattr(history, part) / GIB)
+        for part in (*PARTS, "stranded", "unmet")
+    }
+    write_chrome_trace(
+        path, chain(_names(run), _iterations(run), _moves(run), counter_events(CLUSTER_PROCESS, memory))
+    )
+
+
+def _track(run: Run, replica: int) -> tuple[int, int]:
+    return 1 + run.cluster.replicas[replica].deployment.tenant, 1 + replica
+
+
+def _names(run: Run) -> Iterator[Event]:
+    yield from track_names(CLUSTER_PROCESS, "cluster memory (simulated)", {})
+    for deployment in run.deployments:
+        own = (replica for replica in run.cluster.replicas if replica.deployment is deployment)
+        tracks = {
+            1 + one.index: f"replica {one.index}, last on GPU {', '.join(map(str, one.gpus))}" for one in own
+        }
+        yield from track_names(1 + deployment.tenant, deployment.service.name, tracks)
+
+
+def _iterations(run: Run) -> Iterator[Event]:
+    """A stretch of decode iterations is one slice. It spans the turns that neighbours take in between."""
+    rows = run.stretches
+    columns = (
+        rows.replica,
+        rows.start_s,
+        rows.end_s,
+        rows.iterations,
+        rows.tokens,
+        rows.decodes,
+        rows.stall_s,
+    )
+    for replica, start_s, end_s, iterations, tokens, decodes, stall_s in zip(
+        *(c.tolist() for c in columns), strict=True
+    ):
+        name = "decode" if tokens == decodes else "mixed" if decodes else "prefill"
+        counts = {
+            "iterations": int(iterations),
+            "decodes": int(decodes),
+            "prefill_tokens": int(tokens - decodes),
+        }
+        yield span(name, "iteration", *_track(run, int(replica)), start_s, end_s, stall_s=stall_s, **counts)
+
+
+def _moves(run: Run) -> Iterator[Event]:
+    for move in run.log.moves:
+        process, track = _track(run, move.replica)
+        place = {"pid": process, "tid": track, "ts": microseconds(move.time_s)}
+        yield {"ph": "i", "s": "t", "name": move.kind, **place, "args": {"size_gib": move.size_bytes / GIB}}
