@@ -203,17 +203,19 @@ def draw_anchor(frame: pd.DataFrame, figure: Figure) -> None:
 
 
 def draw_security(frame: pd.DataFrame, figure: Figure) -> None:
-    attainment, rates = figure.subplots(2, sharex=True)
-    figure.set_figheight(6)
-    modes = frame.security + "\n" + frame.hardware
-    _grouped_bars(attainment, 100 * _pivot(frame, modes, "policy", "slo_attainment"), POLICIES)
-    tiers = frame.set_index(modes)[["host_gb_per_s", "peer_gb_per_s"]].groupby(level=0, sort=False).first()
+    attainment, latency, rates = figure.subplots(3, sharex=True)
+    figure.set_figheight(7.5)
+    modes, palette = frame.security + "\n" + frame.hardware, colours(frame.case)
+    _grouped_bars(attainment, 100 * _pivot(frame, modes, "case", "slo_attainment"), palette)
+    _grouped_bars(latency, _pivot(frame, modes, "case", "ttft_p99_ms") / 1000, palette, "{:.1f}")
+    tiers = frame.set_index(modes)[["peer_gb_per_s", "host_gb_per_s"]].groupby(level=0, sort=False).first()
     _grouped_bars(
-        rates, tiers.set_axis(["host path", "peer path"], axis=1), {"host path": ORANGE, "peer path": SKY}
+        rates, tiers.set_axis(["peer path", "host path"], axis=1), {"peer path": SKY, "host path": RED}
     )
-    attainment.set_ylabel(ATTAINMENT)
+    attainment.set_ylabel("Meet both targets (%)")
+    latency.set(ylabel="p99 TTFT (s)", yscale="log")
     rates.set_ylabel("Copy rate (GB/s)")
-    shared_legend(figure, 5)
+    shared_legend(figure)
 
 
 def draw_traces(frame: pd.DataFrame, figure: Figure) -> None:

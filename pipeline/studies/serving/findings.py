@@ -81,14 +81,13 @@ def loss_findings(tables: Tables) -> list[Finding]:
 
 
 def security_findings(tables: Tables) -> list[Finding]:
-    secured = tables[t.SECURED.name].set_index("security")
     return [
         Finding(
-            f"Under {policy}, the share of requests that meets both targets is, by security mode: "
-            f"{_listed(secured.slo_attainment[secured.policy == policy], '.0%')}.",
+            f"When {case}, the share of requests that meets both targets is, by security mode: "
+            f"{_listed(rows.set_index('security').slo_attainment, '.0%')}.",
             "projected",
         )
-        for policy in ("host_offload", "peer_offload")
+        for case, rows in tables[t.SECURED.name].groupby("case", sort=False)
     ]
 
 

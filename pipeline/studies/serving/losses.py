@@ -125,24 +125,19 @@ def _busy_lender(experiment: Experiment) -> Row:
     lender = {"name": "lender", "model": "llama3_8b", "rate_per_s": 2.0}
     borrowers = [{"name": f"borrower {n}", "model": "qwen3_32b", "rate_per_s": 4.0} for n in range(3)]
     settings = {"workload.tenants": [lender, *borrowers], "topology.gpus": 4, "workload.duration_s": 60}
-    values = (
-        _summary(experiment, policy, settings)["tenants"][0][TPOT] for policy in ("elastic", "peer_offload")
-    )
-    return _case(
-        "Busy lender", "The lender's own requests, with three borrowers", TPOT, "no offloading", *values
+    return _versus(
+        experiment, "Busy lender", "The lender's own requests, with three borrowers", TPOT, settings
     )
 
 
 def _fast_changes(experiment: Experiment) -> Row:
     values = (
-        _summary(experiment, "peer_offload", _bursty_pair(10, 5) | {"serving_policy.migration": migration})[
+        _summary(experiment, "peer_offload", _bursty_pair(30, 15) | {"serving_policy.migration": migration})[
             ATTAINMENT
         ]
         for migration in (False, True)
     )
-    return _case(
-        "Fast-changing demand", "Two tenants trade bursts every 5 s", ATTAINMENT, "no migration", *values
-    )
+    return _case("Fast-changing demand", "They trade bursts every 15 s", ATTAINMENT, "no migration", *values)
 
 
 def anchor(experiment: Experiment) -> list[Row]:
@@ -188,7 +183,7 @@ def find_losses(job: Job) -> dict[str, list[Row]]:
         _versus(
             experiment,
             "Correlated bursts",
-            "Two Qwen3 32B tenants burst together",
+            "A Qwen3 32B borrower and its lender burst together",
             ATTAINMENT,
             _bursty_pair(120, 0),
         ),

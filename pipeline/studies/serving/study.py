@@ -3,6 +3,7 @@
 from rackcast.pipeline.studies.serving import figures, findings, losses, policies, public, techniques
 from rackcast.pipeline.studies.serving import tables as t
 from rackcast.pipeline.studies.serving.params import ServingParams
+from rackcast.pipeline.studies.serving.secured import secure_offloading
 from rackcast.pipeline.workflow.study import Figure, Section, Step, Study
 
 FLEETS = Section(
@@ -138,15 +139,14 @@ LOSSES = Section(
 )
 SECURITY = Section(
     "Offloading under confidential computing",
-    "The GPUs can't hold all the weights, so idle models are evicted and woken. Every mode that ships encrypts the "
-    "host path on a CPU core, and the single-GPU modes have no peer path. Lending across tenants also assumes that "
-    "they share one confidential VM.",
-    steps=(Step("secure_offloading", "simulated_runs", policies.secure_offloading, (t.SECURED,)),),
+    "Every mode that ships encrypts the host path on a CPU core, and the single-GPU modes have no peer path. "
+    "Lending between tenants also assumes that they share one confidential VM.",
+    steps=(Step("secure_offloading", "simulated_runs", secure_offloading, (t.SECURED,)),),
     figures=(
         Figure(
             "security",
             "Offloading under each security mode",
-            "At the lowest load. A mode that needs another GPU runs on it with the same memory.",
+            "Llama-3 70B beside a lightly used GPU; ten Llama-3 8B models on one GPU. A B200 gets the H100's memory.",
             "projected",
             t.SECURED,
             figures.draw_security,

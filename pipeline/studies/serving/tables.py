@@ -81,11 +81,11 @@ ANCHOR = Table(
 )
 SECURED = Table(
     "serving_security",
-    "Offloading under each security mode, on too few GPUs for all the weights.",
+    "Two uses of offloading under each security mode, with the copy rates that the mode leaves.",
     {
         "security": str,
         "hardware": str,
-        "policy": str,
+        "case": str,
         "host_gb_per_s": float,
         "peer_gb_per_s": float,
         **OUTCOME,
