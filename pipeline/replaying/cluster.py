@@ -39,7 +39,7 @@ def _group(key: str) -> str:
     return key.partition(".")[0]
 
 
-def _hardware_of(recording: Recording) -> str | None:
+def hardware_of(recording: Recording) -> str | None:
     """Some names, such as "NVIDIA A100-PG509-200", leave the variant to the memory size."""
     if recording.gpu is None:
         return None
@@ -61,7 +61,7 @@ class RecordedCluster:
         settings: dict[str, Any] = {"topology.gpus": job.world_size}
         settings |= flatten({group: simulated_on[group] for group in CLUSTER_GROUPS if group in simulated_on})
         settings |= (
-            {"hardware": hardware} if (hardware := _hardware_of(job.first)) and not simulated_on else {}
+            {"hardware": hardware} if (hardware := hardware_of(job.first)) and not simulated_on else {}
         )
         settings.pop("hardware.power_limit_w", None)  # the recorded durations already bear it
         described = {key: given[own] for own, key in _DESCRIBED_BY.items() if given.get(own) is not None}

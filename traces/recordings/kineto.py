@@ -98,12 +98,12 @@ class _Collector:
                 if category in _HOST_RANGES:
                     if event.name.startswith("nccl:") and event.ph == "X":
                         self._add_annotation(event)
+                elif category in _ON_GPU:
+                    self._add_operation(event)
                 elif event.ph != "X":
                     continue
                 elif category in _RUNTIME:
                     self._add_call(event)
-                elif category in _ON_GPU:
-                    self._add_operation(event)
                 elif category == "cuda_sync" and event.name == "Stream Wait Event":
                     self._add_wait(event)
         except (ValueError, msgspec.DecodeError) as error:
@@ -112,6 +112,8 @@ class _Collector:
             rows.pack()
 
     def _add_operation(self, event: Event) -> None:
+        if event.ph != "X":
+            raise ValueError(f'GPU work must have "ph": "X", not {event.ph[:10]!r}')
         arguments = _ARGUMENTS.decode(event.args)
         if (known := self.names.get(event.name)) is None:
             kind = kernel_kind(event.name) if event.cat in _KERNELS else copy_kind(event.name)

@@ -4,21 +4,21 @@ from rackcast.pipeline.studies.traces.tables import CHECKS, NOTES, REPLAYS, WHAT
 from rackcast.pipeline.workflow.study import Finding, Tables
 
 MAX_JOBS_NAMED = 12
-SMALLEST_ERROR_SHOWN = 1e-4
+SMALLEST_SHOWN = 1e-4
 
 
 def replay_findings(tables: Tables) -> list[Finding]:
     replays, what_ifs, found = tables[REPLAYS.name], tables[WHAT_IFS.name], []
     if len(timed := replays.dropna(subset="worst_error")):
         jobs = timed["job"].iloc[0] if len(timed) == 1 else f"each of {len(timed)} jobs"
-        worst = max(timed["worst_error"].max(), SMALLEST_ERROR_SHOWN)
+        worst = max(timed["worst_error"].max(), SMALLEST_SHOWN)
         text = f"Unchanged replay is within {worst:.2%} of the trace on every rank of {jobs}."
         found.append(Finding(text, "simulated"))
     if len(bound := replays[replays["limited_by"] == "host"]) and len(replays) > 1:
         saving = (1 - bound["free_communication_s"] / bound["replayed_s"]).max()
         text = (
             f"A host CPU limits {len(bound)} of {len(replays)} traced jobs. Free communication would shorten "
-            f"none of them by more than {saving:.1%}."
+            f"none of them by more than {max(saving, SMALLEST_SHOWN):.2%}."
         )
         found.append(Finding(text, "simulated", headline=True))
     diagnoses = tables[NOTES.name].drop_duplicates("job").head(MAX_JOBS_NAMED)

@@ -8,6 +8,8 @@ from rackcast.pipeline.studies import load_study
 from rackcast.pipeline.studies.public_traces.pinned import pinned, public_files
 from rackcast.pipeline.studies.traces.shards import simulated_job, trace_files, trace_jobs
 from rackcast.pipeline.workflow.local import draw_figures, run_study
+from rackcast.pipeline.workflow.plan import plan_tasks
+from rackcast.pipeline.workflow.run import Run
 
 
 def sentences(tables):
@@ -24,6 +26,17 @@ def test_files_are_grouped_into_jobs(job, write_rank):
     jobs = {shard.name: len(shard.files) for shard in trace_jobs(experiment)}
     assert jobs == {"my job é": 2, "windows/monday.json": 1, "windows/tuesday.json": 1}
     assert (len(trace_files(experiment)), simulated_job(experiment)) == (4, [])
+
+
+def test_a_new_trace_leaves_the_other_branches_alone(job, write_rank, tmp_path):
+    def branches():
+        experiment = load_experiment("experiment=traces", {"inputs.dir": job.parent})
+        tasks = plan_tasks(Run("traces", tmp_path / "out", [experiment])).values()
+        return {(task.key, task.fingerprint) for task in tasks if task.rule in ("ingest", "simulated_runs")}
+
+    before = branches()
+    write_rank(job.parent / "new.json", 0)
+    assert (len(before), len(branches() - before), before - branches()) == (3, 2, set())
 
 
 def test_a_bad_trace_stops_no_other(job, tmp_path):

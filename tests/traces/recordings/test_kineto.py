@@ -150,6 +150,7 @@ def test_kernel_classes(name, kind):
         ([event("a", None, 1)], {}, "null is not a time"),
         ([event("a", 1e30, 1)], {}, "is not a time"),
         ([event("a", 0, 1, correlation=2**63)], {}, "too large"),
+        ([event("a", 0, 1) | {"ph": "B"}], {}, "must have"),
         ([[1, 2]], {}, "not a Chrome trace event"),
         (EVENTS, {"distributedInfo": {"rank": -1}}, "header"),
         (EVENTS, {"rackcast": {"format_version": 99}}, "format version 99"),

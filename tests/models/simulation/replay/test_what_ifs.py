@@ -146,7 +146,7 @@ def test_ciphers_take_sms_only_from_kernels_beside_a_transfer(cluster, scenario)
 
 def test_concurrent_groups_share_a_cipher(cluster, scenario):
     secured = scenario("security=link_gcm")
-    alone = cluster(3).all_reduce(200, among=(0, 1))
+    alone = cluster(2).all_reduce(200, among=(0, 1))
     both = cluster(3).all_reduce(200, among=(0, 1)).all_reduce(200, among=(0, 2))
     assert replay(both.job(), scenario()).replayed_s == pytest.approx(200e-6)
     assert 1.2 < replay(both.job(), secured).replayed_s / replay(alone.job(), secured).replayed_s <= 2
