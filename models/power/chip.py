@@ -56,6 +56,7 @@ class Chip:
     energy_floor: Array
     held_w: Array  # what the governor holds under the limit in force
     default_held_w: Array
+    burst_w: Array
     max_clock_mhz: Array
     flops_per_s: Array
     hbm_bytes_per_s: Array
@@ -78,6 +79,7 @@ class Chip:
             energy_floor=fit.energy_floor,
             held_w=gpu.limit_w * fit.held_share,
             default_held_w=gpu.tdp_w * fit.held_share,
+            burst_w=np.maximum(fit.burst_w * scale, gpu.tdp_w),
             max_clock_mhz=max_clock_mhz,
             flops_per_s=device.peak_flops_per_s(element_bytes) * max_clock_mhz / gpu.boost_clock_mhz,
             hbm_bytes_per_s=device.hbm_bytes_per_s,

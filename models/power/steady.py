@@ -58,6 +58,7 @@ class SteadyState:
     link_s: Array
     time_s: Array
     wait_s: Array = 0.0
+    waiting_link_s: Array = 0.0  # the part of `link_s` that falls in the wait
 
     @cached_property
     def _work_s(self) -> Array:
@@ -66,8 +67,8 @@ class SteadyState:
 
     @cached_property
     def _load(self) -> Load:
-        chip = self.machines.chip
-        return Load.of(chip, chip.activity(self.kernels, self.link_s, self._work_s))
+        chip, link_s = self.machines.chip, np.maximum(self.link_s - self.waiting_link_s, 0.0)
+        return Load.of(chip, chip.activity(self.kernels, link_s, self._work_s))
 
     def _warming(self, seat: Seats) -> tuple[Array, Array]:
         """Peak temperature is linear in working power: (its value at waiting power, degrees for each watt)."""
@@ -127,7 +128,9 @@ class SteadyState:
 
     def mean_power_w(self, period_s: Array) -> Array:
         """Over a throttled period: `time_s + added_s`, or longer where the delay ripples through a pipeline."""
-        return self._mean(self._typical.power_w, self.machines.chip.waiting_w, period_s)
+        chip = self.machines.chip
+        links_w = chip.link_w * self.waiting_link_s / np.maximum(self.wait_s, TINY)
+        return self._mean(self._typical.power_w, np.minimum(chip.waiting_w + links_w, chip.held_w), period_s)
 
     def mean_clock_mhz(self, period_s: Array) -> Array:
         return self._mean(self._typical.clock, 1.0, period_s) * self.machines.chip.max_clock_mhz
@@ -143,7 +146,7 @@ class SteadyState:
             kernels_s = self.kernels.time_s + self._work_s * (governed.stretch - 1)
             duty = np.clip(kernels_s / (self._work_s * governed.stretch), TINY, 1.0)
             burst_w = resting_w + links_w + np.maximum(governed.power_w - resting_w - links_w, 0.0) / duty
-            peaks_w.append(np.maximum(burst_w, chip.waiting_w))
+            peaks_w.append(np.clip(burst_w, chip.waiting_w, chip.burst_w))
         return np.maximum(*peaks_w)
 
     @property

@@ -83,7 +83,12 @@ def _sample_power_w(chip: Chip, activity: Activity, governed: Governed) -> Array
     clock = _sampled(governed.clock)
     resting_w = np.minimum(chip.power_w(activity.times(0), clock), _sampled(governed.power_w))
     working_w = chip.core_w(activity, clock) * chip.energy_ratio(clock) + chip.uncore_w(activity) + TINY
-    return resting_w + (_sampled(governed.power_w) - resting_w) * working_w / _sampled(_windowed(working_w))
+    mean_w, shape = _sampled(governed.power_w), working_w / _sampled(_windowed(working_w)) - 1
+    # Flattening the whole window keeps its energy while its highest sample stays under the burst limit.
+    highest = _sampled(shape.reshape(len(shape), -1, SAMPLES_PER_WINDOW).max(axis=2))
+    return mean_w + shape * np.minimum(
+        mean_w - resting_w, (chip.burst_w - mean_w) / np.maximum(highest, TINY)
+    )
 
 
 def _default_load(chip: Chip, ran: Activity, ran_at: Array) -> tuple[Load, Array]:

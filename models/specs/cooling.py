@@ -47,6 +47,7 @@ class PowerFit(Spec):
     energy_floor: Share = Field(
         0.6, gt=0, description="Voltage squared at the lowest clock over the highest."
     )
+    burst_w: Positive = Field(900, description="The most that a burst draws before faster limits act.")
     held_share: Share = Field(0.99, gt=0.5, description="The share of its limit that a limited GPU holds.")
     fast_c_per_w: Positive = Field(0.027, description="Thermal resistance from die to package.")
     fast_tau_s: Positive = Field(0.3, description="Its time constant.")

@@ -68,7 +68,9 @@ class PoweredStep:
 def governed(runs: Runs, step: Step) -> PoweredStep:
     machines = Machines.of(runs.scenarios, runs.workload.gemm_element_bytes)
     wait_s = sum(step.breakdown_s.get(name, 0.0) for name in WAITS)
-    return PoweredStep(runs, step, SteadyState(machines, step.kernels, step.transfer_s, step.time_s, wait_s))
+    syncing_s = step.breakdown_s.get("dp", 0.0)
+    state = SteadyState(machines, step.kernels, step.transfer_s, step.time_s, wait_s, syncing_s)
+    return PoweredStep(runs, step, state)
 
 
 def powered_step(runs: Runs) -> PoweredStep:

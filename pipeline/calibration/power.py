@@ -29,12 +29,7 @@ CLOCK_SWEEP_SOURCE = "ujeniya2026"
 MOST_BURST_GEMMS = 8
 GPUS_PER_SERVER = 8
 SIGNIFICANT_DIGITS = 3
-# Name -> (lowest, highest)
-FITTED = {
-    "compute_w": (0, 1000),
-    "tensor_w": (0, 3000),
-    "hbm_w": (0, 1000),
-}
+FITTED = ("compute_w", "tensor_w", "hbm_w")
 _MEMORY_SHARE = r"memory share (\d+) W"
 _THERMAL_FITS = {
     "two_fast_r": "fast_c_per_w",
@@ -70,16 +65,11 @@ def _own_measurements() -> pd.DataFrame:
 
 
 def _activity(rows: pd.DataFrame, scenario: Scenario, names: Names) -> Activity:
+    """The cost model's work, in the measured time."""
     listed = list(each_row(rows, lambda row: kernel_of(row, names))[0].values())
-    device = Device.of(scenario)
-    cost, time_s = (
-        Columns([kernel_cost(device, kernel) for kernel in listed]),
-        rows["time_us"].to_numpy() * US,
-    )
-    calls, compute_s = (
-        rows["calls"].to_numpy(),
-        cost.compute_s / cost.time_s * time_s * rows["duty"].to_numpy(),
-    )
+    cost = Columns([kernel_cost(Device.of(scenario), kernel) for kernel in listed])
+    time_s, calls = rows["time_us"].to_numpy() * US, rows["calls"].to_numpy()
+    compute_s = cost.compute_s / cost.time_s * time_s * rows["duty"].to_numpy()
     work = KernelCost(compute_s=compute_s, flops=cost.flops * calls, hbm_bytes=cost.hbm_bytes * calls)
     return Chip.of(scenario, element_bytes=Columns(listed).element_bytes).activity(work, 0.0, time_s)
 
@@ -98,37 +88,38 @@ def _energy_floor(chip: Chip) -> float:
     return float(floor_w / (floor_w + rising_w))
 
 
+def _read_directly(rows: pd.DataFrame, chip: Chip) -> dict[str, float]:
+    waiting_w = measured.load("own/kernels").query("op == 'idle_with_context'")["mean_power_w"].item()
+    at_top_clock = rows["sm_clock_mhz"] == chip.max_clock_mhz
+    limited, bursts = (
+        rows[~at_top_clock & (rows["family"] == "gemm")],
+        rows[at_top_clock & (rows["duty"] < 1)],
+    )
+    return {
+        "clock_w": waiting_w - chip.idle_w,
+        "energy_floor": _energy_floor(chip),
+        "held_share": limited["mean_power_w"].median() / FITTED_TDP_W,
+        "burst_w": waiting_w + ((bursts["mean_power_w"] - waiting_w) / bursts["duty"]).median(),
+    }
+
+
 def _fit_watts(calibration: Calibration) -> dict[str, float]:
     names, rows = Names(calibration=calibration), _own_measurements()
-    scenario = Scenario(
-        hardware=names.gpu("h100_sxm"), model=names.model("llama3_8b"), calibration=calibration
-    )
-    own = measured.load("own/kernels")
-    clock_w = (
-        own.loc[own["op"] == "idle_with_context", "mean_power_w"].item() - scenario.hardware.idle_power_w
-    )
-    floor = _energy_floor(Chip.of(scenario))
-    base = replace(Chip.of(scenario), clock_w=clock_w, energy_floor=floor)
-    activity, power_w = _activity(rows, scenario, names), rows["mean_power_w"].to_numpy()
-    clock = rows["sm_clock_mhz"].to_numpy() / base.max_clock_mhz
-    core_share = PowerFit().hbm_core_share
+    h100 = Scenario(hardware=names.gpu("h100_sxm"), model=names.model("llama3_8b"), calibration=calibration)
+    known = _read_directly(rows, Chip.of(h100))
+    activity, power_w = _activity(rows, h100, names), rows["mean_power_w"].to_numpy()
     # Each family counts the same, however many rows it has.
     weights = rows.groupby("family")["op"].transform("size").to_numpy() ** -0.5
 
     def errors(values: Array) -> Array:
-        compute_w, tensor_w, hbm_w = values
-        memory = {"hbm_core_w": hbm_w * core_share, "hbm_stack_w": hbm_w * (1 - core_share)}
-        chip = replace(base, compute_w=compute_w, tensor_w=tensor_w, **memory)
+        trial = PowerFit().changed(**known, **dict(zip(FITTED, values, strict=True)))
+        chip = Chip.of(h100.changed(calibration=calibration.changed(power=trial)))
+        clock = rows["sm_clock_mhz"].to_numpy() / chip.max_clock_mhz
         return weights * (chip.power_w(activity, clock) / power_w - 1)
 
     start = [getattr(PowerFit(), name) for name in FITTED]
-    values = least_squares(errors, start, bounds=tuple(zip(*FITTED.values(), strict=True)), x_scale=start).x
-    held_w = np.median(power_w[(clock < 1) & (rows["family"] == "gemm")])
-    return dict(zip(FITTED, values, strict=True)) | {
-        "clock_w": clock_w,
-        "energy_floor": floor,
-        "held_share": held_w / FITTED_TDP_W,
-    }
+    values = least_squares(errors, start, bounds=(0, np.inf), x_scale=start).x
+    return known | dict(zip(FITTED, values, strict=True))
 
 
 def _thermal_constants() -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The output of `nvidia-smi --query-gpu=... --format=csv`, with or without units."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,9 @@ COLUMNS = (
 
 
 def recognise(probe: Probe) -> bool:
-    return any(has_columns(probe.text, [Column(names[0], aliases=names)]) for names in _TELLING.values())
+    # Only nvidia-smi's own names count: other tables have a column power_w too.
+    telling = (replace(sensor(name, *aliases), name=aliases[0]) for name, aliases in _TELLING.items())
+    return has_columns(probe.text, list(telling))
 
 
 def _throttle_reasons(rows: pd.DataFrame) -> "pd.Series[float]":

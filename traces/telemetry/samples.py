@@ -64,7 +64,7 @@ def telemetry_reading(path: Path, rows: pd.DataFrame, warnings: Sequence[str] = 
     samples = rows.reindex(columns=list(SAMPLES.columns)).astype(dict.fromkeys(_NUMBERS, float))
     if samples[[*SENSORS, "energy_counter_j"]].isna().all(axis=None):
         raise InputError(f"{path} holds no power, temperature or clock readings. Log at least one of them.")
-    samples["model"] = samples["model"].fillna("").astype("str")
+    samples["model"] = samples["model"].astype("str").fillna("")
     samples["gpu"] = samples["gpu"].astype("str")
     samples = samples.sort_values(["gpu", "time_s"], key=_natural_order, kind="stable", ignore_index=True)
     notes = [*warnings, *_timing_notes(path, samples)]

@@ -35,6 +35,8 @@ def _baseline(purpose: str, setup: Setup, overlap: bool = False) -> Case:
 def _placements(experiment: Experiment, cluster: Settings, placement: Placement) -> list[Case]:
     shape = {"topology.gpus": placement.tp * placement.pp, "workload.global_batch": placement.global_batch}
     settings = base_settings(experiment, cluster, placement.model) | shape
+    if placement.inlet_c is not None:
+        settings["cooling.inlet_c"] = placement.inlet_c
     setup = Setup(experiment, settings, Layout(placement.tp, placement.pp))
     if not (scenario := setup.runnable()):
         return []
@@ -55,13 +57,14 @@ def cases(experiment: Experiment) -> list[Case]:
         return []
     focus, *others = by_cluster.values()
     first = focus[0]
+    piped = [setup for setup in first if setup.layout.pp > 1]
     experts = next((layouts for layouts in focus[1:] if layouts[0].layout.ep > 1), [])
     found = [_baseline("layout", setup) for setup in (*first, *experts)]
     found += [_baseline("cluster", models[0][len(models[0]) // 2]) for models in others]
     found += [_baseline("overlap", setup, overlap=True) for setup in first[-2:]]
     found += [
         Case("microbatch", setup, recompute=True, changes={MICRO_BATCH: size})
-        for setup in (first[1:2] + first[2:][-1:] or first)
+        for setup in piped[1:2] + piped[2:][-1:] or first[:1]
         for size in experiment.axis(MICRO_BATCH)
     ]
     cluster = {key: first[0].settings[key] for key in ("hardware", "topology.gpus")}

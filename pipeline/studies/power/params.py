@@ -10,6 +10,7 @@ class Placement(Spec):
     tp: Count = Field(description="Half a server, so that a stage is all front or all rear GPUs.")
     pp: Count = Field(description="Pipeline stages.")
     global_batch: Count = Field(description="Sequences that the replica trains on in a step.")
+    inlet_c: float | None = Field(None, description="Another inlet temperature than the study's.")
 
 
 class PowerParams(Spec):

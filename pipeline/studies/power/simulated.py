@@ -57,6 +57,7 @@ def _summary(case: Case, step: SimulatedStep, tracks: Tracks) -> dict[str, Any]:
         "recompute": case.recompute,
         "overlap": case.overlap,
         "placement": case.placement,
+        "inlet_c": scenario.cooling.inlet_c,
         "fits": peak_memory(runs).fits.item(),
         "step_time_s": step.step_time_s,
         "tokens_per_s": float(runs.step_tokens) / step.step_time_s,
@@ -64,7 +65,7 @@ def _summary(case: Case, step: SimulatedStep, tracks: Tracks) -> dict[str, Any]:
         "mean_temperature_c": tracks.mean_over_gpus(tracks.temperature_c).mean(),
         "busy_clock_mhz": tracks.mean_over_gpus(_busy_clock_mhz(tracks)),
         "nvlink_gb": step.sent_bytes("scaleup").mean() / GB,
-        "pcie_gb": (step.sent_bytes("nic") + step.sent_bytes("pcie")).mean() / GB,
+        "pcie_gb": step.sent_bytes("pcie").mean() / GB,
         "throttling_share": step.step_time_s / simulate_step(scenario).step_time_s - 1,
         "thermally_throttled_gpus": int(tracks.thermally_throttled[tracks.row_of_gpu].sum()),
     }

@@ -114,6 +114,7 @@ def each_gpu(frame: pd.DataFrame, figure: Figure) -> None:
 
 def placements(frame: pd.DataFrame, figure: Figure) -> None:
     rows = _in_order(frame, "placement")
+    rows["name"] = rows["model"] + rows["inlet_c"].map(" at {:g} C".format)
     titles = {
         "tokens_per_s": "Throughput (% over by slot)",
         "tokens_per_joule": "Tokens per joule (% over by slot)",

@@ -40,7 +40,17 @@ SIMULATED = Table(
     "power_simulated",
     "Simulated steps at their settled clocks. Traffic is what the average GPU sends in a step, and PCIe carries "
     "its network traffic. throttling_share is the time over that of the same step with the reference cooling.",
-    {"case": int, "purpose": str, **_WHERE, **_PLAN, **_VARIANT, "placement": str, **_SPEED, **_POWER}
+    {
+        "case": int,
+        "purpose": str,
+        **_WHERE,
+        **_PLAN,
+        **_VARIANT,
+        "placement": str,
+        "inlet_c": float,
+        **_SPEED,
+        **_POWER,
+    }
     | dict.fromkeys(
         ("mean_temperature_c", "busy_clock_mhz", "nvlink_gb", "pcie_gb", "throttling_share"), float
     )

@@ -70,7 +70,7 @@ def _training_power_w(row: Any) -> tuple[float, float]:
     )
     step, measured_s = powered_step(Runs.of(scenario)), given["tokens_per_step"] / row.throughput
     kernels = step.state.kernels.slowed(np.minimum(measured_s / step.state.kernels.time_s, 1.0))
-    timed = replace(step.state, kernels=kernels, time_s=measured_s, wait_s=0.0)
+    timed = replace(step.state, kernels=kernels, time_s=measured_s, wait_s=0.0, waiting_link_s=0.0)
     return timed.mean_power_w(measured_s).item(), step.mean_power_w.item()
 
 

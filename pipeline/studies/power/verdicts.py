@@ -114,12 +114,13 @@ def _hotter_plans(tables: Tables) -> Iterator[Claim]:
     if len(pairs):
         rise_c = pairs["peak_temperature_c"] - pairs["peak_temperature_c_plain"]
         gain = (pairs["tokens_per_s"] / pairs["tokens_per_s_plain"] - 1).min()
-        each = ", ".join(
-            f"{rise:+.1f} C in {layout}" for rise, layout in zip(rise_c, pairs["layout"], strict=True)
+        each = ", and ".join(
+            f"from {row.peak_temperature_c_plain:.1f} to {row.peak_temperature_c:.1f} C in {row.layout}"
+            for row in pairs.itertuples()
         )
         yield Claim(
             bool(rise_c.max() > LEAST_DEGREES),
-            f"Overlap moves peak temperature by {each}.",
+            f"Overlap moves peak temperature {each}.",
             f"Overlap {'still pays' if gain > 0 else 'can lose'}: throughput moves by at least {gain:+.0%}.",
         )
     piped = layouts[layouts["model"].isin(layouts["model"].head(1)) & (layouts["pp"] > 1)].sort_values("pp")
@@ -156,13 +157,19 @@ def _rear_gpus(tables: Tables) -> Iterator[Claim]:
 
 def _uneven_layers(tables: Tables) -> Iterator[Claim]:
     for model, rows in _simulated(tables, "placement").groupby("model", sort=False):
-        speed = rows.set_index("placement")["tokens_per_s"]
-        if model in HELPED_BY_UNEVEN_LAYERS and {BY_SLOT, FEWER_LAYERS} <= set(speed.index):
-            gain = speed[FEWER_LAYERS] / speed[BY_SLOT] - 1
+        speed = rows.pivot_table("tokens_per_s", "inlet_c", "placement", sort=False)
+        if model in HELPED_BY_UNEVEN_LAYERS and {BY_SLOT, FEWER_LAYERS} <= set(speed.columns):
+            gains = speed[FEWER_LAYERS] / speed[BY_SLOT] - 1
+            gain, paying_c = gains.iloc[0], gains.index[gains > LEAST_CHANGE]
+            each = " and ".join(
+                f"{value:+.1%} at an inlet of {inlet_c:g} C" for inlet_c, value in gains.items()
+            )
             yield Claim(
                 bool(gain > LEAST_CHANGE if HELPED_BY_UNEVEN_LAYERS[str(model)] else gain < -LEAST_CHANGE),
-                f"A layer less on the hot stages moves {model} by {gain:+.1%}.",
-                f"{'Shift' if gain > LEAST_CHANGE else 'Do not shift'} layers for {model}.",
+                f"A layer less on the hot stages moves {model} by {each}.",
+                f"Shift layers for {model} in an aisle at {paying_c.min():g} C."
+                if len(paying_c)
+                else f"Keep {model}'s stages even.",
             )
 
 
