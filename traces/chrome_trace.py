@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Iterable, Iterator, Mapping
+from io import BufferedIOBase
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,17 +21,16 @@ def write_chrome_trace(path: Path, events: Iterable[Event], header: Mapping[str,
     """Whole or not at all, without holding the events in memory; gzipped if the name ends in `.gz`."""
     fields = msgspec.json.encode({"displayTimeUnit": "ms", **(header or {})})
     remaining, separator = iter(events), b""
-    with atomic_path(path) as scratch, scratch.open("wb") as raw:
-        with (
-            gzip.GzipFile(fileobj=raw, mode="wb", compresslevel=1, mtime=0)
-            if path.suffix == ".gz"
-            else raw as file
-        ):
-            file.write(fields[:-1] + b',"traceEvents":[\n')
-            while batch := list(islice(remaining, EVENTS_PER_WRITE)):
-                file.write(separator + b",\n".join(map(msgspec.json.encode, batch)))
-                separator = b",\n"
-            file.write(b"\n]}\n")
+    with atomic_path(path) as scratch, _open(scratch) as file:
+        file.write(fields[:-1] + b',"traceEvents":[\n')
+        while batch := list(islice(remaining, EVENTS_PER_WRITE)):
+            file.write(separator + b",\n".join(map(msgspec.json.encode, batch)))
+            separator = b",\n"
+        file.write(b"\n]}\n")
+
+
+def _open(path: Path) -> BufferedIOBase:
+    return gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) if path.suffix == ".gz" else path.open("wb")
 
 
 def microseconds(time_s: float) -> float:

@@ -1,17 +1,15 @@
 """Give each simulated GPU its stage's program, and join their messages into transfers."""
 
+from functools import cached_property
+
 import numpy as np
 
-from rackcast.models import kernels
-from rackcast.models.columns import Array, take
-from rackcast.models.network.phases import Route
-from rackcast.models.network.placement import Group
-from rackcast.models.simulation.cluster import IN, OUT, SMS, Cluster, End
+from rackcast.models.columns import Array
+from rackcast.models.simulation.cluster import IN, OUT, Cluster, End
+from rackcast.models.simulation.demands import SMS, Demands
 from rackcast.models.simulation.graph import NONE, Flow, GraphBuilder, Ints, Link, TaskGraph, Use
 from rackcast.models.simulation.program import Message, Operation, Program
-from rackcast.models.training.exchanges import contention, slowdown_in_job
 from rackcast.models.training.runs import Runs
-from rackcast.models.transfers import cheapest_route, host_copy_route
 
 COPY_DIRECTIONS = {"copy_in": (IN,), "copy_out": (OUT,)}
 
@@ -26,11 +24,9 @@ class Assembly:
     """Add the stages in order. Each GPU's tasks then lie together, in the order of `cluster.ranks`."""
 
     def __init__(self, runs: Runs, cluster: Cluster) -> None:
-        self._runs, self._cluster, self._builder = runs, cluster, GraphBuilder()
-        self._links = take(runs.links, 0)
+        self._demands, self._cluster, self._builder = Demands(runs), cluster, GraphBuilder()
         self._stage_of_row = cluster.layout.stage[cluster.ranks]
         self._labels: dict[Operation, int] = {}
-        self._routes: dict[tuple[object, ...], tuple[Route, float]] = {}
         self._between_stages: dict[Message, Ints] = {}
 
     def add_stage(self, stage: int, program: Program) -> None:
@@ -40,18 +36,13 @@ class Assembly:
         labels = np.fromiter(map(self._labels.__getitem__, program.operations), np.int32)
         stream, shape = np.empty_like(labels), (len(rows), len(labels))
         duration_s, transfer = np.zeros(shape), np.full(shape, NONE, np.int32)
-        # A kernel is a flow over its GPU's SMs, so that traffic beside it slows it.
-        sms = [builder.route([Flow(0.0, 1.0, (Use(Link(SMS, rank), 0.0, 1.0),))]) for rank in ranks.tolist()]
         for operation in used:
             places = np.flatnonzero(labels == self._labels[operation])
             stream[places] = operation.stream
             if operation.message:
                 transfer[:, places] = self._transfers(operation.message, rows, len(places))
             elif operation.kernels:
-                time_s = (
-                    self._on(rows, operation.kernels.time_s) / self._cluster.conditions.kernel_speed[ranks]
-                )
-                transfer[:, places] = builder.transfers(np.c_[sms], np.outer(time_s, np.ones(len(places))))
+                transfer[:, places] = self._kernels(operation.kernels.time_s, rows, len(places))
             else:
                 # A CPU runs ahead while its GPU waits for a slower one, so the shortest pause is everyone's.
                 duration_s[:, places] = self._on(rows, operation.pause_s).min()
@@ -64,6 +55,17 @@ class Assembly:
 
     def _on(self, rows: Ints, values: Array) -> Array:
         return np.broadcast_to(values, len(self._cluster.ranks))[rows]
+
+    @cached_property
+    def _sm_routes(self) -> Ints:
+        """One second of each simulated GPU's SMs."""
+        uses = (Use(Link(SMS, rank), 0.0, 1.0) for rank in self._cluster.ranks.tolist())
+        return np.array([self._builder.route([Flow(0.0, 1.0, (use,))]) for use in uses], np.int32)
+
+    def _kernels(self, time_s: Array, rows: Ints, count: int) -> Ints:
+        """A kernel is a flow over its GPU's SMs, so that traffic beside it slows it."""
+        own_s = self._on(rows, time_s) / self._cluster.conditions.kernel_speed[self._cluster.ranks[rows]]
+        return self._builder.transfers(self._sm_routes[rows, None], np.repeat(own_s[:, None], count, axis=1))
 
     def _transfers(self, message: Message, rows: Ints, count: int) -> Ints:
         """For each GPU, the transfers of its `count` calls. Both stages of a send get the same ones."""
@@ -89,27 +91,5 @@ class Assembly:
             directions = [(OUT,), (IN,)]
         shares = (sizes_bytes / (sizes_bytes.max() or 1.0)).tolist()
         ends = list(map(End, cluster.ranks[rows].tolist(), directions, shares))
-        placed = cluster.layout.group(group)
-        route, sm_share = self._priced(message.collective, float(sizes_bytes.max()), placed)
-        is_collective = message.axis not in ("pp", "gpu")
-        slowdown = float(slowdown_in_job(self._runs, message.axis, placed)) if is_collective else 1.0
-        flows = (cluster.flow(phase, ends, sm_share) for phase in route.phases)
-        return self._builder.route(_scaled(flow, message.calls, slowdown) for flow in flows)
-
-    def _priced(self, collective: str, size_bytes: float, group: Group) -> tuple[Route, float]:
-        """The cost model's route, and the share of the GPU that kernels beside it lose."""
-        key = (collective, size_bytes, group)
-        if key not in self._routes:
-            if collective in COPY_DIRECTIONS:
-                route = host_copy_route(self._links, size_bytes)
-                lost = kernels.elementwise(self._runs.device, size_bytes, launches=0).time_s / route.time_s
-            else:
-                route, lost = cheapest_route(self._links, collective, size_bytes, group), contention(group)
-            self._routes[key] = route, float(lost)
-        return self._routes[key]
-
-
-def _scaled(flow: Flow, calls: float, slowdown: float) -> Flow:
-    stretch = calls * slowdown
-    uses = tuple(Use(link, size_bytes * calls, busy_s * stretch) for link, size_bytes, busy_s in flow.uses)
-    return Flow(flow.latency_s * stretch, flow.moving_s * stretch, uses)
+        demands = self._demands.of(message, float(sizes_bytes.max()), cluster.layout.group(group))
+        return self._builder.route(cluster.flow(demand, ends) for demand in demands)

@@ -28,7 +28,8 @@ class Conditions:
         for key in ("slow_gpu", "degraded_gpu"):
             if (rank := max(getattr(faults, key), default=0)) >= gpus:
                 raise InputError(
-                    f"faults.{key} names rank {rank}, but topology.gpus={gpus}. Use a rank from 0 to {gpus - 1}."
+                    f"faults.{key} names rank {rank}, but topology.gpus={gpus}. "
+                    f"Use a rank from 0 to {gpus - 1}."
                 )
         rank = np.arange(gpus)
         owner = layout.switch if faults.degraded_link == "uplink" else rank

@@ -64,7 +64,7 @@ def execute(graph: TaskGraph) -> Execution:
 def _check(graph: TaskGraph) -> None:
     """Compiled code checks no bounds, and a time that is not a number would never come."""
     tasks, edges, transfers, routes = graph.tasks, graph.edges, graph.transfers, graph.routes
-    ranges = {
+    ranges: dict[str, tuple[Floats | Ints, float, float]] = {
         "task duration": (tasks.duration_s, 0, np.inf),
         "task transfer": (tasks.transfer, NONE, len(transfers.route)),
         "task label": (tasks.label, 0, len(graph.names)),
@@ -76,7 +76,7 @@ def _check(graph: TaskGraph) -> None:
         "flow latency": (routes.latency_s, 0, np.inf),
         "flow time": (routes.moving_s, 0, np.inf),
         "link weight": (routes.weight, 0, np.inf),
-        "link speed": (routes.link_speed, np.finfo(float).eps, np.inf),
+        "link speed": (routes.link_speed, float(np.finfo(float).eps), np.inf),
     }
     for name, (values, low, high) in ranges.items():
         if len(values) and not (low <= values.min() and values.max() < high):

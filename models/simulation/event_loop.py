@@ -71,7 +71,7 @@ def run_events(
                 depth = _finish(edges, progress, member, now_s + tasks.duration_s[member], depth)
                 member = progress.members.following[member]
             _release(tasks, edges, transfers, routes, progress, queue, depth)
-        if queue.size[0] == 0 or queue.time_s[0] > now_s:
+        if traffic.affected_link_count[0] and (queue.size[0] == 0 or queue.time_s[0] > now_s):
             reshare(traffic, routes, queue, now_s)
 
 

@@ -174,11 +174,12 @@ def offsets(counts: ArrayLike) -> Ints:
     return np.concatenate(([0], np.cumsum(counts))).astype(np.int32)
 
 
-def _stream_order(tasks: Tasks) -> Edges:
+def _stream_order(tasks: Tasks) -> list[NDArray[Any]]:
+    """The columns of the edges from each task to the next on its stream."""
     lane = (tasks.rank.astype(np.int64) << 32) + tasks.stream
     order = np.argsort(lane, kind="stable").astype(np.int32)
     follows = np.diff(lane[order]) == 0
-    return Edges(order[:-1][follows], order[1:][follows], np.zeros(np.count_nonzero(follows)))
+    return [order[:-1][follows], order[1:][follows], np.zeros(np.count_nonzero(follows))]
 
 
 def _flatten(routes: Sequence[tuple[Flow, ...]], links: Numbering[Link]) -> Routes:

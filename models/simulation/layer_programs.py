@@ -1,7 +1,6 @@
 """One microbatch's pass through one layer, as kernels and the collectives between and beside them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import ceil
 
@@ -39,7 +38,7 @@ def layer_programs(runs: Runs, kind: str, layer: Layer) -> dict[int, Program]:
         programs[WEIGHT_GRADIENT] = Program()
         programs[WEIGHT_GRADIENT].run(Operation(f"{kind} weight gradient gemm", "gemm", kernels=gemm * share))
     for direction, one_pass in ((FORWARD, layer.forward), (BACKWARD, layer.backward)):
-        calls = defaultdict(list)
+        calls: dict[str, list[Call]] = defaultdict(list)
         for exchange in layer.exchanges:
             calls[exchange.axis] += _calls(exchange, direction)
         name = f"{kind} {DIRECTION_NAMES[direction]}"
@@ -80,15 +79,16 @@ def _calls(exchange: Exchange, direction: int) -> list[Call]:
 def _pass(
     name: str, kernels: dict[str, KernelCost], repeats: list[Operation], calls: dict[str, list[Call]]
 ) -> Program:
-    """TP calls alternate with equal slices of the GEMMs, and CP calls go with attention.
+    """TP calls alternate with equal slices of the GEMMs: all calls, or those that can hide behind them.
 
-    With EP overlap, another microbatch's kernels hide the all-to-all; this pass's own stand in for them.
+    CP calls go with attention. With EP overlap, another microbatch's kernels hide the all-to-all;
+    this pass's own stand in for them.
     """
     program, tp_calls = Program(), calls["tp"] or [Call()]
 
-    def kernel(part: str, share: float = 1.0) -> Iterator[Operation]:
-        if part in kernels and np.any(kernels[part].time_s):
-            yield Operation(f"{name} {part}", part, kernels=kernels[part] * share)
+    def kernel(part: str, share: float = 1.0) -> list[Operation]:
+        cost = kernels[part] * share
+        return [Operation(f"{name} {part}", part, kernels=cost)] if np.any(cost.time_s) else []
 
     def beside(cover: list[Operation], together: list[Call]) -> None:
         hidden = [program.launch(operation) for call in together for operation in call.hidden]
@@ -102,11 +102,12 @@ def _pass(
     program.run(Operation(f"{name} elementwise", "elementwise", kernels=kernels["elementwise"]))
     dispatches = [program.launch(operation) for call in calls["ep"] for operation in call.hidden]
     beside(repeats, [])
-    gemm_slice = list(kernel("gemm", 1 / len(tp_calls)))
-    beside(gemm_slice, tp_calls[:1])
-    beside(list(kernel("attention")), calls["cp"])
-    for call in tp_calls[1:]:
-        beside(gemm_slice, [call])
+    slices = sum(bool(call.hidden) for call in tp_calls)
+    gemm_slice = kernel("gemm", 1 / (slices or len(tp_calls)))
+    for place, call in enumerate(tp_calls):
+        beside(gemm_slice if call.hidden or not slices else [], [call])
+        if place == 0:
+            beside(kernel("attention"), calls["cp"])
     program.wait(dispatches)
     beside([], [Call(exposed=call.exposed) for call in calls["ep"]])
     return program

@@ -21,8 +21,9 @@ class Axis:
     stride: int
 
     def first_member(self, rank: ArrayLike) -> Ints:
-        rank = np.asarray(rank, np.int32)
-        return rank - rank // self.stride % self.ranks * self.stride
+        ranks = np.asarray(rank, np.int32)
+        first: Ints = ranks - ranks // self.stride % self.ranks * self.stride
+        return first
 
     def members(self, rank: int) -> Ints:
         return self.first_member(rank) + self.stride * np.arange(self.ranks, dtype=np.int32)
@@ -59,8 +60,8 @@ class Layout:
 
     def group(self, members: Ints) -> Group:
         """Where these ranks sit, as the transfer prices need it."""
-        domains, pods = (len(np.unique(block[members])) for block in (self.domain, self.pod))
-        return Group(*np.array([len(members), domains, min(pods, domains)]))
+        domains, pods = (len(set(block[members].tolist())) for block in (self.domain, self.pod))
+        return Group(*map(np.int64, (len(members), domains, min(pods, domains))))
 
     def classes(self, traits: list[ArrayLike]) -> Ints:
         """Each GPU's class. GPUs of a class have the same traits, and the same surroundings."""

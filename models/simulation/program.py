@@ -79,7 +79,8 @@ class Program:
     def include(self, other: "Program") -> None:
         """Append a program that begins and ends on the compute stream."""
         first = len(self.operations)
-        self._edges += [(task, first) for task in self._awaited]
+        if self._awaited:
+            self._edges += [(task, first) for task in self._awaited]
         self._included[other].append(first)
         self.operations += other.operations
         self._latest, self._awaited = len(self.operations) - 1, []

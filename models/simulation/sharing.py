@@ -2,7 +2,7 @@
 
 A transfer's speed is a share of its uncontended speed, so at most 1, and it takes `weight` times that of
 each link it uses. All speeds rise together; those that meet a full link stop, and the rest rise on. When
-a flow starts or ends, only the transfers joined to it through shared links are solved again.
+a flow starts or ends, only the transfers joined to it through overbooked links are solved again.
 """
 
 from typing import Any, NamedTuple
@@ -35,7 +35,9 @@ LINK_STATE = np.dtype(
     [
         ("busy_s", "f8"),
         ("carried_bytes", "f8"),
-        ("peak_share", "f8"),
+        ("peak_share", "f8"),  # exact while overbooked; otherwise what its flows would take at full speed
+        ("booked", "f8"),  # its flows' weights
+        ("flows", "i4"),
         ("spare", "f8"),
         ("rising_weight", "f8"),
         ("first_slot", "i4"),
@@ -78,7 +80,10 @@ def start_flow(traffic: Traffic, routes: Routes, transfer: int, moving_s: float,
         link, slot = traffic.links[routes.link[use]], traffic.slots[state["slot_offset"] + use]
         slot["transfer"], slot["flow"], slot["next"] = transfer, flow, link["first_slot"]
         link["first_slot"] = state["slot_offset"] + use
-        _affect(traffic, routes.link[use])
+        link["booked"] += routes.weight[use]
+        link["flows"] += 1
+        if not _affect_if_overbooked(traffic, routes, routes.link[use]):
+            link["peak_share"] = max(link["peak_share"], link["booked"] / routes.link_speed[routes.link[use]])
 
 
 @compiled
@@ -86,7 +91,11 @@ def end_flow(traffic: Traffic, routes: Routes, transfer: int, now_s: float) -> N
     state = traffic.transfers[transfer]
     _advance(traffic, routes, transfer, now_s)
     for use in range(routes.first_use[state["flow"]], routes.first_use[state["flow"] + 1]):
-        _affect(traffic, routes.link[use])
+        _affect_if_overbooked(traffic, routes, routes.link[use])
+        link = traffic.links[routes.link[use]]
+        link["flows"] -= 1
+        # An idle link starts from zero again, so that rounding doesn't build up.
+        link["booked"] = link["booked"] - routes.weight[use] if link["flows"] else 0.0
     state["moving"] = False
     state["flow"] += 1
 
@@ -113,11 +122,14 @@ def reshare(traffic: Traffic, routes: Routes, queue: EventQueue, now_s: float) -
 
 
 @compiled
-def _affect(traffic: Traffic, link: int) -> None:
-    if not traffic.links[link]["affected"]:
-        traffic.links[link]["affected"] = True
-        traffic.affected_links[traffic.affected_link_count[0]] = link
+def _affect_if_overbooked(traffic: Traffic, routes: Routes, number: int) -> bool:
+    """A link with room for all its flows at full speed limits none of them, and needs no solving."""
+    link = traffic.links[number]
+    if not link["affected"] and link["booked"] > routes.link_speed[number] * SAME_LEVEL:
+        link["affected"] = True
+        traffic.affected_links[traffic.affected_link_count[0]] = number
         traffic.affected_link_count[0] += 1
+    return bool(link["affected"])
 
 
 @compiled
@@ -154,7 +166,7 @@ def _gather(traffic: Traffic, routes: Routes) -> int:
                     traffic.affected_transfers[count] = slot["transfer"]
                     count += 1
                     for use in range(routes.first_use[slot["flow"]], routes.first_use[slot["flow"] + 1]):
-                        _affect(traffic, routes.link[use])
+                        _affect_if_overbooked(traffic, routes, routes.link[use])
             place = following
     return count
 
@@ -174,7 +186,7 @@ def _fill(traffic: Traffic, routes: Routes, count: int) -> None:
             for use in range(first, last):
                 link = traffic.links[routes.link[use]]
                 full = link["spare"] <= level * SAME_LEVEL * link["rising_weight"]
-                stopped |= full and routes.weight[use] > 0
+                stopped |= link["affected"] and full and routes.weight[use] > 0
             if stopped:
                 state["fair_speed"] = level
                 unsolved -= 1

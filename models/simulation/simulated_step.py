@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rackcast.models.kernels import KernelCost
-from rackcast.models.simulation.cluster import OUT, SMS, Cluster
+from rackcast.models.simulation.cluster import OUT, Cluster
+from rackcast.models.simulation.demands import SMS
 from rackcast.models.simulation.engine import Execution, execute
 from rackcast.models.simulation.graph import NONE, Floats, Ints, TaskGraph
 from rackcast.models.simulation.program import Operation, Stream
@@ -81,7 +82,7 @@ class SimulatedStep:
 
     @cached_property
     def parts_s(self) -> Floats:
-        """Where each simulated GPU's compute stream spent the step: a row for each, a column for each of PARTS."""
+        """Where each simulated GPU's compute stream spent the step, in the columns of PARTS."""
         return np.array([self._parts_s(rank) for rank in self.ranks])
 
     @property

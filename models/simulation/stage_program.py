@@ -25,16 +25,15 @@ class StageWriter:
         self._program = Program()
         self._gathering: dict[int, list[int]] = {}
         self._reducing: list[int] = []
+        self._unfinished_pieces = 0
 
     def write(self) -> Program:
         program, parts, plan = self._program, self._parts, self._plan
         if not self._regathers:
-            for sweep in self._gathers:
-                sweep.block(program)
-            for layer in range(len(parts.kinds)):
-                self._prefetch(layer, FORWARD)
+            self._begin_gathers(range(len(parts.kinds)), FORWARD)
         for each in stage_order(plan["schedule"], self._stage, plan["pp"], plan["vpp"], self._microbatches):
             self._pass(each)
+        self._finish_reductions()
         for operation in parts.before_optimizer:
             program.run(operation)
         program.wait([program.launch(copy) for copy in parts.optimizer_offload])
@@ -44,28 +43,30 @@ class StageWriter:
     def _pass(self, each: Pass) -> None:
         program, parts, direction = self._program, self._parts, each.direction
         layers = parts.chunks[each.chunk][:: 1 if direction == FORWARD else -1]
-        if direction == FORWARD and each.chunk == 0:
-            for operation in parts.batch_copy:
-                program.run(operation)
-        regathers = self._regathers and direction != WEIGHT_GRADIENT
-        if regathers:
-            self._begin_gathers(each, layers)
-        if self._has_neighbour(each, -1):
-            program.wait([program.post(parts.receives[direction])])
-            for operation in parts.after_receive:
-                program.run(operation)
-        copies = [program.launch(copy) for copy in parts.offload.get(direction, ())]
         is_last = each.microbatch == self._microbatches - 1
         reduces = direction == self._gradient_pass and (is_last or self._always_reduces)
+        regathers = self._regathers and direction != WEIGHT_GRADIENT
+        # Without a pipeline, the framework waits for a microbatch's reductions as its backward pass ends.
+        if self._always_reduces and self._plan["pp"] == 1:
+            self._finish_reductions()
+        if regathers:
+            self._begin_gathers(layers[:1], direction)
+        self._fetch_input(each)
+        copies = [program.launch(copy) for copy in parts.offload.get(direction, ())]
         self._layers_in_turn(layers, direction, regathers, reduces)
         if self._has_neighbour(each, 1):
             program.launch(parts.sends[direction])
         program.wait(copies)
-        if reduces and each.chunk == 0:
-            program.wait(self._reducing)
-            self._reducing = []
-            for sweep in self._reductions:
-                sweep.block(program)
+        self._unfinished_pieces += reduces
+
+    def _fetch_input(self, each: Pass) -> None:
+        program, parts = self._program, self._parts
+        blocking = parts.batch_copy if each.direction == FORWARD and each.chunk == 0 else []
+        if self._has_neighbour(each, -1):
+            program.wait([program.post(parts.receives[each.direction])])
+            blocking = [*blocking, *parts.after_receive]
+        for operation in blocking:
+            program.run(operation)
 
     def _layers_in_turn(self, layers: Sequence[int], direction: int, regathers: bool, reduces: bool) -> None:
         program = self._program
@@ -76,17 +77,25 @@ class StageWriter:
                 self._prefetch(layers[place + 1], direction)
             program.wait(self._gathering.pop(layer, ()))
             program.include(self._layers[self._parts.kinds[layer]][direction])
+            # As in FSDP, the previous pass's reductions must end before this one's begin.
+            if reduces and self._always_reduces and place == 0:
+                self._finish_reductions()
             if reduces:
                 self._reducing += [
                     task for sweep in self._reductions for task in sweep.launch(program, layer)
                 ]
 
-    def _begin_gathers(self, each: Pass, layers: Sequence[int]) -> None:
-        if each.chunk == (0 if each.direction == FORWARD else self._plan["vpp"] - 1):
-            for sweep in self._gathers:
-                sweep.block(self._program)
-        if layers:
-            self._prefetch(layers[0], each.direction)
+    def _finish_reductions(self) -> None:
+        self._program.wait(self._reducing)
+        for sweep in self._reductions * self._unfinished_pieces:
+            sweep.block(self._program)
+        self._reducing, self._unfinished_pieces = [], 0
+
+    def _begin_gathers(self, layers: Sequence[int], direction: int) -> None:
+        for sweep in self._gathers:
+            sweep.block(self._program)
+        for layer in layers:
+            self._prefetch(layer, direction)
 
     def _prefetch(self, layer: int, direction: int) -> None:
         self._gathering[layer] = [

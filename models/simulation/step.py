@@ -25,7 +25,7 @@ MAX_TASKS = 20_000_000
 
 
 def simulate_step(scenario: Scenario, clock_ratio: ArrayLike = 1.0, fold: bool = True) -> SimulatedStep:
-    """`clock_ratio` is one for all GPUs or one for each global rank. Without `fold`, every GPU is simulated."""
+    """`clock_ratio` is one for all GPUs, or one for each global rank. Unfolded, every GPU is simulated."""
     rules.check(scenario)
     runs = tuned(Runs.of(scenario))
     cluster = Cluster.of(runs, clock_ratio, fold)

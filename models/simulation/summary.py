@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rackcast.models.simulation.cluster import DUPLEX_LINKS, SMS
-from rackcast.models.simulation.graph import Ints
+from rackcast.models.simulation.demands import DUPLEX_LINKS, SMS
+from rackcast.models.simulation.graph import Floats, Ints
 from rackcast.models.simulation.simulated_step import PARTS, SimulatedStep
 
 Row = dict[str, Any]
@@ -26,7 +26,7 @@ def stage_rows(step: SimulatedStep) -> list[Row]:
 
 
 def link_rows(step: SimulatedStep) -> list[Row]:
-    """Each kind of link that carried traffic. The means are over all GPUs, and an uplink's bytes are a GPU's."""
+    """Each kind of link that carried traffic. Means are over all GPUs, which share a leaf's uplinks."""
     cluster, run, gpus = step.cluster, step.execution, len(step.row_of_rank)
     by_kind = defaultdict(list)
     for index, link in enumerate(step.graph.links):
@@ -66,7 +66,7 @@ def critical_path(step: SimulatedStep) -> Row:
     }
 
 
-def _totals(keys: Ints, seconds: Any) -> list[tuple[int, float]]:
+def _totals(keys: Ints, seconds: Floats) -> list[tuple[int, float]]:
     """The seconds under each key, longest first."""
     totals_s = np.bincount(keys, seconds)
     order = np.argsort(-totals_s, kind="stable")[: np.count_nonzero(totals_s)]

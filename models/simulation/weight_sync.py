@@ -18,10 +18,10 @@ class Sweep:
     """One collective over all of a stage's weights on one axis, in equal buckets.
 
     The share of each bucket that software can hide runs beside compute, in step with the layers.
-    The rest of all buckets blocks compute, in one piece.
+    The rest of all buckets blocks compute, in `pieces` equal pieces.
     """
 
-    def __init__(self, message: Message, hidden_share: float, weights: Floats) -> None:
+    def __init__(self, message: Message, hidden_share: float, weights: Floats, pieces: int) -> None:
         """`message` is the whole sweep, and `weights` are each layer's, in forward order."""
 
         def piece(calls: float, stream: Stream) -> Operation | None:
@@ -30,7 +30,7 @@ class Sweep:
             return Operation(name, "dp", stream, message=part) if calls > 0 else None
 
         self._hidden = piece(hidden_share, STREAMS[message.axis])
-        self._exposed = piece((1 - hidden_share) * message.calls, Stream.COMPUTE)
+        self._exposed = piece((1 - hidden_share) * message.calls / pieces, Stream.COMPUTE)
         edges = np.concatenate(([0], np.cumsum(weights))) / weights.sum() * message.calls
         # A bucket belongs to the first layer with weights in it, or going back, to the last.
         self._starting = np.diff(np.ceil(edges - ROUNDING)).astype(int).tolist()
@@ -50,7 +50,8 @@ def sweeps(runs: Runs, weights: dict[str, Floats], layers: float) -> tuple[list[
     """A stage's gathers and its reductions, from each of its layers' weights on each axis."""
     gathers, reductions = [], []
     hidden_share = float(data_parallel.overlaps(runs).item() * runs.profile.dp_hidden_share)
-    is_sharded = runs.plan.zero_stage.item() > 0
+    is_sharded, vpp = runs.plan.zero_stage.item() > 0, runs.plan.vpp.item()
+    gather_pieces = vpp if data_parallel.gathers_every_microbatch(runs) else 1
     for axis, held in weights.items():
         if held.sum() == 0 or runs.group(axis).ranks == 1:
             continue
@@ -62,7 +63,11 @@ def sweeps(runs: Runs, weights: dict[str, Floats], layers: float) -> tuple[list[
                 f"at most {MAX_BUCKETS:,} can be simulated. Use larger buckets."
             )
         reduction = "reduce_scatter" if is_sharded else "all_reduce"
-        reductions.append(Sweep(Message(axis, reduction, sync.reduce_bytes, calls), hidden_share, held))
+        reductions.append(Sweep(Message(axis, reduction, sync.reduce_bytes, calls), hidden_share, held, vpp))
         if is_sharded:
-            gathers.append(Sweep(Message(axis, "all_gather", sync.gather_bytes, calls), hidden_share, held))
+            gathers.append(
+                Sweep(
+                    Message(axis, "all_gather", sync.gather_bytes, calls), hidden_share, held, gather_pieces
+                )
+            )
     return gathers, reductions
