@@ -44,12 +44,6 @@ class Interconnect:
         return replace(self, protection=None)
 
     @property
-    def varies_by_row(self) -> bool:
-        """Whether rows of one scenario have different co-encryption shares."""
-        ciphers = self.protection.ciphers if self.protection else None
-        return ciphers is not None and bool(np.ndim(ciphers.sm_share) or np.ndim(ciphers.pad_share))
-
-    @property
     def row_keys(self) -> list[Array]:
         """Integer columns that tell apart the rows of one scenario whose co-encryption shares differ."""
         shares = (

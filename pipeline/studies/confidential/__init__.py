@@ -1,0 +1,1 @@
+"""What confidential computing costs, and how much of that co-encryption wins back."""

@@ -1,0 +1,56 @@
+"""Every recorded job, replayed under each mode."""
+
+from typing import Any
+
+from rackcast.models.economics.ownership import gpu_hour_usd
+from rackcast.models.errors import InputError
+from rackcast.models.security.support import security_evidence
+from rackcast.pipeline.replaying.replayer import Replayer
+from rackcast.pipeline.studies.confidential.cases import Row, is_supported
+from rackcast.pipeline.studies.confidential.tables import REPLAYS
+from rackcast.pipeline.studies.traces.replays import replayer_for
+from rackcast.pipeline.workflow.study import Job
+from rackcast.traces.recordings.jobs import join_ranks
+
+MODES = ("hopper_ppcie", "hopper_spt", "blackwell_mpt", "blackwell_spt", "tdisp", "link_gcm", "co_encryption")
+# A job recorded on a GPU that can't run a mode moves to the first of these that can.
+STAND_INS = ("h100_sxm", "b200")
+_PARTS = {
+    "added_compute_s": "compute",
+    "added_transfer_s": "exposed_transfer",
+    "added_waiting_s": "waiting_for_peers",
+    "added_idle_s": "idle",
+}
+
+
+def _replay_row(replayer: Replayer, mode: str, settings: dict[str, Any]) -> Row:
+    moves = [{}, *({"hardware": hardware} for hardware in STAND_INS)]
+    move = next((move for move in moves if is_supported(replayer.scenario({**move, "security": mode}))), {})
+    scenario = replayer.scenario({**move, "security": mode, **settings})
+    secure, _ = replayer.replay(scenario)
+    plain, _ = replayer.replay(replayer.scenario({**move, "security": "none"}))
+    if not plain.replayed_s:
+        raise InputError("The trace records no GPU time.")
+    slowdown = secure.replayed_s / plain.replayed_s
+    return {
+        "hardware": scenario.hardware.name,
+        "evidence": security_evidence(scenario),
+        "replayed_s": secure.replayed_s,
+        "slowdown": slowdown,
+        **{column: secure.breakdown_s[part] - plain.breakdown_s[part] for column, part in _PARTS.items()},
+        "added_usd_per_hour": float((slowdown - 1) * scenario.topology.gpus * gpu_hour_usd(scenario)),
+    }
+
+
+def replay_secured(job: Job) -> dict[str, list[Row]]:
+    experiment, rows = job.experiment, []
+    replayer = replayer_for(join_ranks(job.files), experiment)
+    settings = {key: value for key, value in experiment.choices.items() if key.startswith("security.")}
+    assert not callable(REPLAYS.columns)
+    for mode in experiment.axis("security") if experiment.study == "confidential" else MODES:
+        row = dict.fromkeys(REPLAYS.columns) | {"job": job.name, "security": mode}
+        try:
+            rows.append(row | _replay_row(replayer, mode, settings))
+        except InputError as error:  # this job can't take this mode, but others may
+            rows.append(row | {"error": str(error)})
+    return {REPLAYS.name: rows}

@@ -1,0 +1,115 @@
+"""What co-encryption saves: each switch alone and together, and over the assumed rates."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations, product
+from typing import Any
+
+import numpy as np
+
+from rackcast.models.columns import Array
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.specs.security import SWITCHES, Security, SecurityFit, Tolls
+from rackcast.models.training.pipeline import send_time_s
+from rackcast.models.training.powered import powered_step
+from rackcast.models.training.runs import Runs
+from rackcast.models.training.secured import tuned
+from rackcast.pipeline.studies.confidential.cases import Row
+from rackcast.pipeline.studies.confidential.params import ConfidentialParams
+from rackcast.pipeline.studies.confidential.tables import (
+    ALL_THREE,
+    AS_CONFIGURED,
+    FAST_GHASH,
+    PUBLISHED,
+    PUBLISHED_SM_RATES,
+)
+
+Changes = Mapping[str, Any]
+# One plan on one cluster under link_gcm, with these keys changed.
+Sealed = Callable[[Changes], Scenario]
+
+ASSUMPTIONS: dict[str, Changes] = {
+    AS_CONFIGURED: {},
+    FAST_GHASH: {"security.serial_ghash_slowdown": 1},
+    PUBLISHED: PUBLISHED_SM_RATES,
+}
+_FREE_HOST = Tolls(copy_latency_us=0, copy_gb_per_s=1e12, launch_added_us=0)
+
+
+def _links_only(scenario: Scenario) -> Scenario:
+    """Bounce buffers and launches cost the same whatever the switches, so they are left out."""
+    fit = SecurityFit(hopper_ppcie=_FREE_HOST, blackwell_mpt=_FREE_HOST)
+    return scenario.changed(
+        calibration=scenario.calibration.changed(security=fit),
+        security=scenario.security.changed(host_cipher_gb_per_s=None),
+    )
+
+
+def _link_costs(scenarios: Sequence[Scenario]) -> dict[str, Array]:
+    """Each scenario's step against the same step without security."""
+    runs = tuned(Runs.of(scenarios[0].changed(security=Security()), *map(_links_only, scenarios)))
+    step = powered_step(runs)
+    sends_s = 2 * runs.plan.vpp * runs.microbatches * send_time_s(runs)
+    transfer_s = step.unthrottled.transfer_s + sends_s
+    assert runs.links.protection
+    columns = {
+        "sm_share": runs.links.protection.ciphers.sm_share,
+        "pad_share": runs.links.protection.ciphers.pad_share,
+        "slowdown": step.time_s / step.time_s[0],
+        "exposed_cost_s": step.time_s - step.time_s[0],
+        "communication_cost_s": transfer_s - transfer_s[0],
+    }
+    return {name: np.broadcast_to(column, step.time_s.shape)[1:] for name, column in columns.items()}
+
+
+def reduction(cost_s: float, baseline_s: float) -> float | None:
+    """Null where the baseline costs nothing, and negative where a switch does harm."""
+    return float(1 - cost_s / baseline_s) if baseline_s > 0 else None
+
+
+def _turned_on(switches: Sequence[str]) -> Changes:
+    return {f"security.{switch}": True for switch in switches}
+
+
+def switch_rows(sealed: Sealed) -> list[Row]:
+    subsets = [subset for count in range(len(SWITCHES) + 1) for subset in combinations(SWITCHES, count)]
+    cases = list(product(ASSUMPTIONS, subsets))
+    costs = _link_costs([sealed({**ASSUMPTIONS[name], **_turned_on(subset)}) for name, subset in cases])
+    exposed_s, communication_s = costs["exposed_cost_s"], costs["communication_cost_s"]
+    # The first case has no switch on, and without SMs the other assumptions don't bear on it.
+    return [
+        {
+            "assumptions": name,
+            "switches": ALL_THREE if subset == SWITCHES else " + ".join(subset) or "none",
+            **{column: float(values[row]) for column, values in costs.items()},
+            "exposed_reduction": reduction(exposed_s[row], exposed_s[0]),
+            "communication_reduction": reduction(communication_s[row], communication_s[0]),
+        }
+        for row, (name, subset) in enumerate(cases)
+    ]
+
+
+def saving_rows(sealed: Sealed, params: ConfidentialParams) -> list[Row]:
+    rates = params.engine_gb_per_s
+    cells = list(product((AS_CONFIGURED, PUBLISHED), rates, params.sm_shares))
+    baselines = [sealed({"security.engine_gb_per_s": rate}) for rate in rates]
+    optimised = [
+        sealed(
+            {
+                **ASSUMPTIONS[name],
+                **_turned_on(SWITCHES),
+                "security.engine_gb_per_s": rate,
+                "security.sm_share": share,
+            }
+        )
+        for name, rate, share in cells
+    ]
+    cost_s = _link_costs([*baselines, *optimised])["exposed_cost_s"]
+    return [
+        {
+            "assumptions": name,
+            "engine_gb_per_s": rate,
+            "sm_share": share,
+            "exposed_reduction": reduction(cost_s[row], cost_s[rates.index(rate)]),
+        }
+        for row, (name, rate, share) in enumerate(cells, start=len(rates))
+    ]

@@ -1,0 +1,98 @@
+import pandas as pd
+import pytest
+
+from rackcast.models.errors import InputError
+from rackcast.pipeline.config.experiments import load_experiment
+from rackcast.pipeline.studies.confidential import tables as t
+from rackcast.pipeline.studies.confidential.params import ConfidentialParams
+from rackcast.pipeline.studies.confidential.replays import replay_secured
+from rackcast.pipeline.studies.confidential.study import STUDY
+from rackcast.pipeline.studies.confidential.switches import saving_rows, switch_rows
+from rackcast.pipeline.studies.confidential.validation import validate
+from rackcast.pipeline.workflow.local import draw_figures, run_study
+from rackcast.pipeline.workflow.study import Job
+from rackcast.traces import measured
+
+
+@pytest.fixture(scope="module")
+def experiment():
+    return load_experiment("experiment=confidential")
+
+
+@pytest.fixture(scope="module")
+def validation(experiment):
+    return {name: pd.DataFrame(rows) for name, rows in validate(Job(experiment)).items()}
+
+
+def test_every_validation_row_is_compared_or_listed(validation):
+    table = measured.load("confidential")
+    compared, listed = validation[t.VALIDATION.name], validation[t.NOT_COMPARED.name]
+    assert sorted([*compared.config, *listed.config]) == sorted(table.config[table.role == "validation"])
+    assert set(listed.workload) == {"inference", "serving"}
+    assert compared.error.notna().all()
+
+
+def test_host_copies_are_within_15_percent_on_average(validation):
+    compared = validation[t.VALIDATION.name]
+    errors = compared.error[compared.workload == "host_copy"]
+    assert len(errors) == 10
+    assert errors.abs().mean() < 0.15
+
+
+def test_link_costs_leave_out_the_host_and_grow_less_with_each_switch(scenario):
+    rows = switch_rows(lambda changes: scenario("plan.tp=4", "security=link_gcm", changes))
+    cuts = pd.DataFrame(rows).set_index(["assumptions", "switches"]).exposed_reduction
+    own = cuts[t.AS_CONFIGURED]
+    assert own["none"] == 0
+    assert own.drop("none").min() > 0
+    assert own.idxmax() == t.ALL_THREE
+    assert cuts[t.FAST_GHASH, "idle_sms"] > own["idle_sms"]
+
+
+def test_one_gpu_has_no_link_cost_to_reduce(scenario):
+    def alone(changes):
+        return scenario("topology.gpus=1", "security=link_gcm", changes)
+
+    params = ConfidentialParams(engine_gb_per_s=(10,), sm_shares=(0.5,))
+    assert {row["exposed_reduction"] for row in (*switch_rows(alone), *saving_rows(alone, params))} == {None}
+
+
+def test_the_real_eight_gpu_job_is_replayed_under_every_mode(experiment, samples):
+    files = tuple(sorted((samples / "kineto" / "nanogpt_h100_dp8").iterdir()))
+    rows = pd.DataFrame(replay_secured(Job(experiment, "nanogpt", files=files))[t.REPLAYS.name])
+    slowdown = rows.set_index("security").slowdown
+    assert rows.error.isna().all()
+    assert (
+        1
+        <= slowdown["hopper_ppcie"]
+        < slowdown["co_encryption"]
+        < slowdown["link_gcm"]
+        < slowdown["hopper_spt"]
+    )
+    assert set(rows.hardware[rows.security.str.startswith("blackwell")]) == {"b200"}
+    added_s = rows.filter(regex="added_.*_s$").sum(axis=1)
+    assert list(added_s) == pytest.approx(list(rows.replayed_s * (1 - 1 / rows.slowdown)))
+
+
+def test_a_switch_cant_be_overridden_since_the_study_sweeps_it():
+    with pytest.raises(InputError, match="idle_sms"):
+        load_experiment("experiment=confidential", "security.idle_sms=true")
+
+
+@pytest.mark.slow
+def test_a_small_study_makes_every_table_figure_and_finding(tmp_path):
+    small = load_experiment(
+        "experiment=confidential", "hardware=h100_sxm", "topology.gpus=8", "model=llama3_8b,llama3_405b",
+        "workload.global_batch=16", "plan.tp=2", "plan.pp=1", "params.sm_shares=[0.25]",
+    )  # fmt: skip
+    tables = run_study(small)
+    training = tables[t.END_TO_END.name]
+    assert set(training.security) == {"hopper_ppcie", "hopper_spt", "tdisp", "link_gcm", "co_encryption"}
+    assert (training.slowdown >= training.replanned_slowdown * (1 - 1e-9))[training.fits].all()
+    assert (training.replanned_slowdown > 1).all()
+    added_s = training[list(t.ADDED_COLUMNS)].sum(axis=1)
+    assert list(added_s) == pytest.approx(list(training.step_time_s * (1 - 1 / training.slowdown)))
+    assert (tables[t.SIMULATED.name].simulated_slowdown > 1).all()
+    assert len(draw_figures(small, tables, tmp_path)) == len(list(STUDY.figures)) - 1  # no traces to replay
+    texts = [one.text for section in STUDY.sections if section.findings for one in section.findings(tables)]
+    assert any(text.startswith("No plan fits llama3_405b") for text in texts)
