@@ -78,7 +78,8 @@ def _show_winner(result: Result, console: Console) -> None:
     winner = result["best"][0]
     console.print(
         f"The best plan trains in {readable(winner['time_to_train_s'] / DAY_S)} days at a goodput of "
-        f"{winner['goodput']:.0%}, for ${readable(winner['cost_usd_per_billion_tokens'])} a billion tokens.\n"
+        f"{winner['goodput']:.0%}, for ${readable(winner['cost_usd_per_billion_tokens'])} a billion tokens. "
+        f"Evidence: {result['evidence']}.\n"
     )
     for title, key in (("Overrides to add", "overrides"), ("Megatron-LM flags", "megatron_flags")):
         console.print(title, style="bold")

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from rackcast.models.specs.scenario import Scenario
+from rackcast.models.training.evidence import evidence
 from rackcast.models.training.memory import usable_bytes
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.search.best import Found, search
@@ -46,9 +47,9 @@ def _reranked(best: list[Candidate], count: int) -> list[tuple[Candidate, Result
     """The first `count` in the simulator's order, where each is worth what its simulated time implies."""
     if not count:
         return [(candidate, {}) for candidate in best]
-    from rackcast.models.simulation.step import simulate_step
+    from rackcast.pipeline.simulating import step_fields  # slow to import
 
-    timed = [(candidate, simulate_step(candidate.scenario).step_time_s) for candidate in best[:count]]
+    timed = [(candidate, step_fields(candidate.scenario, None)["step_time_s"]) for candidate in best[:count]]
     timed.sort(key=lambda pair: pair[0].score * pair[1] / pair[0].step_time_s)
     simulated = [(candidate, {"simulated_step_time_s": time_s}) for candidate, time_s in timed]
     return [*simulated, *((candidate, {}) for candidate in best[count:])]
@@ -57,13 +58,15 @@ def _reranked(best: list[Candidate], count: int) -> list[tuple[Candidate, Result
 def _winners(found: Found) -> Result:
     ranked = _reranked(found.best, found.scenario.search.rerank)
     winner = ranked[0][0]
-    megatron = megatron_flags(winner.scenario)
+    megatron, trust = megatron_flags(winner.scenario), evidence(winner.scenario)
     return {
         "best": [_described(candidate) | simulated for candidate, simulated in ranked],
         "front": [_described(candidate) for candidate in found.front],
         "overrides": shlex.join(_overrides(winner)),
         "megatron_flags": shlex.join(megatron.flags),
         "megatron_unsupported": megatron.unsupported,
+        "evidence": trust.level,
+        "warnings": list(trust.warnings),
     }
 
 
