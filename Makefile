@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint test-slow bench reference constraints
+.PHONY: run test lint test-slow bench calibration reference constraints
 
 run: $(VENV)/.installed-dev  ## every study, figure and report
 	$(BIN)/rackcast run
@@ -23,6 +23,10 @@ bench: $(VENV)/.installed-bench  ## every benchmark, beside its peers
 	@failed=0; for script in benchmarks/[a-z]*.py; do \
 		echo "== $$script"; $(BIN)/python $$script || failed=1; \
 	done; exit $$failed
+
+calibration: $(VENV)/.installed-dev  ## refits conf/calibration/default
+	$(BIN)/rackcast run experiment=validation
+	$(BIN)/python -m rackcast.pipeline.calibration.refresh results/validation
 
 reference: run  ## refreshes the figures and the config keys that the docs show
 	$(BIN)/python -m rackcast.pipeline.report.reference

@@ -1,5 +1,6 @@
 """The README and the docs stay true: commands run, links lead somewhere, tables and figures are current."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import rackcast
 from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.config import key_reference
 from rackcast.pipeline.config.experiment_file import ExperimentFile
@@ -98,3 +100,12 @@ def test_every_study_runs_and_the_tracked_results_are_current(tmp_path):
     assert (
         "Nothing to be done" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
     )
+
+
+@pytest.mark.parametrize("name", [name for name in rackcast.__all__ if name != "InputError"])
+def test_the_api_page_gives_each_functions_arguments(name):
+    (documented,) = re.findall(
+        rf"^\| `{name}\((.*?)\)`", (CHECKOUT / "docs/api.md").read_text(), re.MULTILINE
+    )
+    arguments = [argument.strip(" *").partition("=")[0] for argument in documented.split(",")]
+    assert arguments == list(inspect.signature(getattr(rackcast, name)).parameters)
