@@ -28,6 +28,7 @@ SHORTEST_PAUSE_SHOWN_S = 1 * US
 MOST_RANKS_LISTED = 32
 # Perfetto reserves track 0.
 FIRST_TRACK = 1
+WAITS_TRACK = FIRST_TRACK + len(Stream)
 # NCCL's kernel and PyTorch's name for each collective.
 COLLECTIVES = {
     "all_reduce": ("AllReduce", "allreduce"),
@@ -56,6 +57,7 @@ def _events(step: SimulatedStep, counters: Mapping[int, Counters]) -> Iterator[E
         others = f", and {stands_for[row] - 1:,} alike" if stands_for[row] > 1 else ""
         streams = np.unique(step.graph.tasks.stream[step.tasks_of(rank)]).tolist()
         tracks = {FIRST_TRACK + stream: Stream(stream).name.lower().replace("_", " ") for stream in streams}
+        tracks[WAITS_TRACK] = "stream waits"
         yield from track_names(rank, f"Simulated rank {rank} (stage {stages[rank]}{others})", tracks)
         yield from _task_events(step, rank)
         yield from counter_events(rank, counters.get(rank, {}))
@@ -127,6 +129,12 @@ def _wait_events(step: SimulatedStep) -> Iterator[Event]:
     before = np.where(on_gpu[before], before, computing[np.searchsorted(computing, before) - 1])
     after = np.where(on_gpu[after], after, computing[np.searchsorted(computing, after)])
     tracks = FIRST_TRACK + tasks.stream
+    # Of several tasks awaited on one stream, the last implies the others.
+    order = np.argsort(-before, kind="stable")
+    kept = order[
+        np.unique((after.astype(np.int64) * WAITS_TRACK + tracks[before])[order], return_index=True)[1]
+    ]
+    before, after = before[kept], after[kept]
     columns = (before, after, tracks[before], tracks[after], tasks.rank[after], step.execution.ready_s[after])
     for first, second, other_track, track, rank, at_s in zip(
         *(each.tolist() for each in columns), strict=True
@@ -136,7 +144,7 @@ def _wait_events(step: SimulatedStep) -> Iterator[Event]:
             "Stream Wait Event",
             "cuda_sync",
             rank,
-            track,
+            WAITS_TRACK,
             at_s,
             at_s,
             stream=track,

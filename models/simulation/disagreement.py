@@ -16,7 +16,7 @@ CAUSES = {
     "weight_sync": ("dp", "optimizer", "offload", "host"),
     "layers": (*LAYER_PARTS, "contention"),
 }
-# A cause is named if it holds this share of the analytical step time.
+# Besides the largest, a cause is named if it holds this share of the analytical step time.
 NOTABLE_SHARE = 0.015
 
 
@@ -41,7 +41,7 @@ def disagreement(runs: Runs, simulated: SimulatedStep, analytical: Step) -> Disa
     sentences = [
         f"{shares[cause]:+.1%}: {_reason(cause, shares[cause], runs, simulated)}"
         for cause in named
-        if abs(shares[cause]) >= NOTABLE_SHARE
+        if cause == named[0] or abs(shares[cause]) >= NOTABLE_SHARE
     ]
     return Disagreement(shares, " ".join(sentences))
 
@@ -59,7 +59,8 @@ def _reason(cause: str, share: float, runs: Runs, step: SimulatedStep) -> str:
     imbalance = f"the slowest of {stages} virtual stages takes {_imbalance(runs):.2f} times the mean"
     if share < 0:
         return f"{imbalance}, and the others' slack hides sends and part of the bubble."
-    return f"the pipeline stalls, as {imbalance} and {_sends_on_path(step)} sends lie on the critical path."
+    sends, sends_share = _sends_on_path(step)
+    return f"{sends} sends hold {sends_share:.1%} of the critical path, and {imbalance}."
 
 
 def _imbalance(runs: Runs) -> float:
@@ -72,6 +73,9 @@ def _imbalance(runs: Runs) -> float:
     return float(np.max(chunks_s) / np.mean(chunks_s))
 
 
-def _sends_on_path(step: SimulatedStep) -> int:
+def _sends_on_path(step: SimulatedStep) -> tuple[int, float]:
+    """How many sends lie on the critical path, and their share of it."""
+    run, path = step.execution, step.execution.critical_path()
     is_send = np.array([bool(x.message and x.message.collective == "send_recv") for x in step.operations])
-    return int(is_send[step.graph.tasks.label[step.execution.critical_path()]].sum())
+    sends = path[is_send[step.graph.tasks.label[path]]]
+    return len(sends), float((run.end_s - run.start_s)[sends].sum()) / step.step_time_s

@@ -9,6 +9,8 @@ from typing import Any
 
 from rich.console import Console
 
+from rackcast.models.errors import InputError
+from rackcast.models.specs.faults import Faults
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GB
 from rackcast.pipeline.output import print_rows, print_warnings, show_result
@@ -36,6 +38,8 @@ def simulate(
     def answer(scenario: Scenario) -> Result:
         if scenario.workload.kind == "training":
             return simulate_scenario(scenario, path)
+        if scenario.faults != Faults():
+            raise InputError("The faults keys apply only to training. Remove them, or use workload=pretrain.")
         from rackcast.pipeline.serving import simulate_serving
 
         return simulate_serving(scenario, config_dir, path)

@@ -77,3 +77,8 @@ def test_a_timeline_needs_one_point_and_a_file(cli, tmp_path):
     assert (code, "one point" in error) == (2, True)
     code, _, error = cli("simulate", *STEP, "--timeline", tmp_path)
     assert (code, "is a folder" in error) == (2, True)
+
+
+def test_serving_refuses_faults_instead_of_ignoring_them(cli):
+    code, _, error = cli("simulate", "workload=serving", "faults.slow_gpu=0")
+    assert (code, "only to training" in error) == (2, True)
