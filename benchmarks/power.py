@@ -14,7 +14,7 @@ SIMULATED = {
     "GPT-3 175B, TP8 PP8": ("model=gpt3_175b", "plan.tp=8", "plan.pp=8", "workload.seq_len=2048"),
 }
 CONDITIONS = ("hardware.power_limit_w=400", "cooling=air", "cooling=air cooling.inlet_c=40")
-REPEATS = 3
+REPEATS = 2
 
 
 def cpu_s(work: Callable[[], object]) -> float:

@@ -21,7 +21,7 @@ MOST_HBM_SHARE_GROWTH = 1.5
 
 
 def power_scale(gpu: Gpu) -> float:
-    """A GPU's watts over the H100's. Other designs scale with their rating; a capped Hopper doesn't shrink."""
+    """A GPU's watts over the H100's. Other designs scale with their rating; a capped Hopper doesn't."""
     by_rating = gpu.tdp_w / FITTED_TDP_W
     if gpu.architecture != FITTED_ARCHITECTURE:
         return by_rating

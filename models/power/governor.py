@@ -96,5 +96,5 @@ class Load:
 
 
 def clock_ratio(compute_s: Array, added_s: Array) -> Array:
-    """The ratio for `KernelCost.at_clock` that adds `added_s` to kernels with this much compute-bound time."""
+    """The ratio for `KernelCost.at_clock` that adds `added_s` to kernels with this compute-bound time."""
     return np.where(compute_s > 0, compute_s / np.maximum(compute_s + added_s, TINY), 1.0)

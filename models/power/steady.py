@@ -71,7 +71,7 @@ class SteadyState:
         return Load.of(chip, chip.activity(self.kernels, link_s, self._work_s))
 
     def _warming(self, seat: Seats) -> tuple[Array, Array]:
-        """Peak temperature is linear in working power: (its value at waiting power, degrees for each watt)."""
+        """Peak temperature is linear in working power: (its value at waiting power, degrees a watt)."""
         path, (duty, fast, slow) = self.machines.path, self._burst_shares
         exhaust = seat.rear * path.exhaust_c_per_w
         c_per_w = seat.resistance * (path.fast_c_per_w * fast + path.slow_c_per_w * slow) + exhaust * duty
@@ -127,7 +127,7 @@ class SteadyState:
         return waiting + share * (working - waiting)
 
     def mean_power_w(self, period_s: Array) -> Array:
-        """Over a throttled period: `time_s + added_s`, or longer where the delay ripples through a pipeline."""
+        """Over a throttled period: `time_s + added_s`, or longer where a pipeline spreads the delay."""
         chip = self.machines.chip
         links_w = chip.link_w * self.waiting_link_s / np.maximum(self.wait_s, TINY)
         return self._mean(self._typical.power_w, np.minimum(chip.waiting_w + links_w, chip.held_w), period_s)

@@ -1,4 +1,4 @@
-"""Temperature: the inlet, the exhaust of the GPU in front, and two RC poles. GPUs differ by a seeded spread."""
+"""Temperature: the inlet, the exhaust of the GPU in front, and two RC poles."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +14,7 @@ MOST_DEVIATIONS = 3.0
 
 @dataclass(frozen=True)
 class HeatPath:
-    """Assumed: a GPU's heat sink is sized to its power, so every design warms as the H100 does at full load."""
+    """Assumed: heat sinks are sized to power, so at full load every design warms as the H100 does."""
 
     inlet_c: Array
     fast_c_per_w: Array

@@ -19,7 +19,7 @@ class Intervals:
     link_s: Array  # how long each keeps links busy
 
     def per_sample(self, span_s: float, samples: int) -> Array:
-        """Rows of compute seconds, FLOPs, HBM bytes and link seconds, each spread evenly over its interval."""
+        """Rows of compute seconds, FLOPs, HBM bytes and link seconds, each even over its interval."""
         edges = np.clip(np.stack([self.start_s, self.end_s]) * (samples / span_s), 0, samples)
         column = np.minimum(edges.astype(np.int64), samples - 1)
         inside = column[0] == column[1]

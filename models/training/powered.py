@@ -12,7 +12,8 @@ from rackcast.models.training.step import Step
 
 # The parts of a step in which a GPU has nothing to run for a long stretch.
 WAITS = ("bubble", "dp", "offload", "host")
-# More work in a step raises its time and energy, but moves its clock a little either way. Floors allow for that.
+# More work in a step raises its time and energy, but moves its clock a little either way.
+# Floors leave this margin for that.
 FLOOR_SHARE = 0.97
 
 

@@ -1,4 +1,4 @@
-"""The output of `dcgmi dmon`: an `#Entity` header and an `ID` line that repeat, and rows that start `GPU 0`."""
+"""The output of `dcgmi dmon`: `#Entity` and `ID` header lines that repeat, and rows that start `GPU 0`."""
 
 import re
 from pathlib import Path
@@ -7,9 +7,10 @@ from rackcast.models.errors import InputError
 from rackcast.traces.files import read_text
 from rackcast.traces.reading import Format, Reading
 from rackcast.traces.table_reader import Column, table_from_rows
-from rackcast.traces.telemetry.samples import sensor, telemetry_reading, usable_rows
+from rackcast.traces.telemetry.samples import sample_lines, sensor, telemetry_reading, usable_rows
 
-_HEADER = re.compile(r"^ *# ?Entity\s+(?:ID\s+)?((?:[A-Z]\w+[ \t]*)+)$", re.I | re.M)
+_HEADER = re.compile(r"^ *# ?Entity\s+(?:ID\s+)?([A-Z].*)$", re.I | re.M)
+_SAMPLE = re.compile(r"\s*GPU\s+(?=\d)", re.I)
 # MIG instances repeat their GPU's sensors.
 _NOT_A_SAMPLE = re.compile(r"\s*(#|ID\b|GPU-C?I\b|$)", re.I)
 COLUMNS = (
@@ -30,10 +31,9 @@ def read(path: Path) -> Reading:
     text = read_text(path)
     if not (header := _HEADER.search(text)):
         raise InputError(f"{path} has no `#Entity` header. Give the whole output of dcgmi dmon.")
-    first = text.count("\n", 0, header.start()) + 1
-    lines = enumerate(text[header.start() :].split("\n"), start=first)
+    first, lines = sample_lines(text, header.start(), _SAMPLE)
     cells = [
-        (number, re.sub(r"(?i)^\s*GPU\s+", "", line).split())
+        (number, _SAMPLE.sub("", line, count=1).split())
         for number, line in lines
         if not _NOT_A_SAMPLE.match(line)
     ]

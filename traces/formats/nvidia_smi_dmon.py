@@ -10,10 +10,11 @@ from rackcast.models.errors import InputError
 from rackcast.traces.files import read_text
 from rackcast.traces.reading import Format, Reading
 from rackcast.traces.table_reader import Column, table_from_rows
-from rackcast.traces.telemetry.samples import sensor, telemetry_reading, usable_rows
+from rackcast.traces.telemetry.samples import sample_lines, sensor, telemetry_reading, usable_rows
 from rackcast.traces.telemetry.summary import POWER_REASONS, THERMAL_REASONS
 
 _HEADER = re.compile(r"^ *#\s*(date[\s,]+)?(time[\s,]+)?gpu\b.*\b(pwr|g?temp|pclk)\b.*$", re.I | re.M)
+_SAMPLE = re.compile(r"\s*\d[\d\s:,-]+$")
 _SECONDS_A_DAY = 86_400
 COLUMNS = (
     Column("gpu", "integer", minimum=0),
@@ -48,8 +49,7 @@ def read(path: Path) -> Reading:
     text = read_text(path)
     if not (header := _HEADER.search(text)):
         raise InputError(f"{path} has no `# gpu pwr ...` header. Give the whole output of nvidia-smi dmon.")
-    first = text.count("\n", 0, header.start()) + 1
-    lines = enumerate(text[header.start() :].split("\n"), start=first)
+    first, lines = sample_lines(text, header.start(), _SAMPLE)
     cells = [(number, _cells(line)) for number, line in lines if not line.lstrip().startswith("#")]
     table = table_from_rows(path, (first, _cells(header[0])), cells, COLUMNS, keep_bad_rows=True)
     time_s = _times_s(table.values)

@@ -1,5 +1,6 @@
 """A run folder of CharLLM-PPT: one headerless CSV of (Unix seconds, value) for each metric and rank."""
 
+import csv
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -9,7 +10,7 @@ import pandas as pd
 
 from rackcast.models.errors import InputError
 from rackcast.traces.files import read_text
-from rackcast.traces.reading import Format, Reading
+from rackcast.traces.reading import Format, Probe, Reading
 from rackcast.traces.table_reader import Column, table_from_rows
 from rackcast.traces.telemetry.samples import telemetry_reading, usable_rows
 
@@ -31,6 +32,8 @@ _COUNTERS = {
     "nvlink_rx_throughput": ("nvlink_rx_bytes", 1024),
 }
 _NAME = re.compile(rf"(?:(.*?)_)??({'|'.join(_GAUGES | _COUNTERS)})_(\d{{1,7}})\.csv(?:\.gz)?", re.I)
+_UNIX_TIME = re.compile(r'^[" ]*(\d([,.\s]?\d{3}){3}|\d[.,]?\d*e\+?0?9)', re.I | re.M)
+LONGEST_LINE = 1000
 _FAILED_READ = -1
 _COUNTER_WRAP = 2**32
 _COLUMNS = (Column("time_s", "number"), Column("value", "number", blank_ok=True))
@@ -49,15 +52,18 @@ def recognise_folder(folder: Path) -> bool:
     """Users also give such names to tables with headers, so the content decides."""
     try:
         paths = [path for metrics in _metric_files(folder).values() for path in metrics.values()]
-        return any(re.match(r"\s*\d{9,}[\d.,]*\s*[,;\t]\s*-?\d", read_text(path)) for path in paths[:1])
+        return any(_UNIX_TIME.search(Probe(path).text) for path in paths)
     except (OSError, InputError):
-        return len(list(folder.glob("*gpu_power_*.csv"))) > 0
+        return False  # its files are then tried one by one, and each says what is wrong with it
 
 
 def _series(path: Path, warnings: list[str]) -> "pd.Series[float]":
     text = read_text(path)
     delimiter = next((mark for mark in ";\t" if mark in text), ",")
-    cells = [(number, line.split(delimiter)) for number, line in enumerate(text.split("\n"), start=1)]
+    cells = [
+        (number, next(csv.reader([line[:LONGEST_LINE]], delimiter=delimiter), []))
+        for number, line in enumerate(text.split("\n"), start=1)
+    ]
     header = (0, ["time_s", "value"])
     rows, problems = usable_rows(
         table_from_rows(path, header, cells, _COLUMNS, keep_bad_rows=True, delimiter=delimiter)

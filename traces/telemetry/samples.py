@@ -1,5 +1,6 @@
 """The table that every telemetry reader gives: one row for each GPU and moment."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -42,6 +43,14 @@ def sensor(name: str, *aliases: str) -> Column:
     """An optional numeric column of the table, under the names that a tool gives it."""
     units = next((units for suffix, units in _UNITS.items() if name.endswith(suffix)), {})
     return Column(name, "number", False, aliases, minimum=None if name.endswith("_c") else 0, units=units)
+
+
+def sample_lines(text: str, header_at: int, sample: re.Pattern[str]) -> tuple[int, list[tuple[int, str]]]:
+    """The header's line number, and the lines to read. A log that was cut has samples above its header."""
+    header_line, lines = text.count("\n", 0, header_at) + 1, enumerate(text.split("\n"), start=1)
+    return header_line, [
+        (number, line) for number, line in lines if number > header_line or sample.match(line)
+    ]
 
 
 def usable_rows(table: Table) -> tuple[pd.DataFrame, list[str]]:

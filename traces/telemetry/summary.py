@@ -1,4 +1,4 @@
-"""Energy, power, temperature and clock of each logged GPU, and which GPUs are throttled or unlike the rest."""
+"""Energy, power, temperature and clock of each logged GPU, and which are throttled or unlike the rest."""
 
 from collections.abc import Callable
 from typing import Any

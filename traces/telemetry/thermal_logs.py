@@ -1,4 +1,4 @@
-"""Thermal constants from a telemetry table, GPU by GPU, with their error on samples that the fit never saw."""
+"""Thermal constants from a telemetry table, GPU by GPU, with their error on held-out samples."""
 
 from dataclasses import asdict
 

@@ -1,4 +1,4 @@
-"""A replay at the clocks that power and temperature allow. The recording is taken as made at the default limit."""
+"""A replay at the clocks that power and temperature allow."""
 
 import numpy as np
 
@@ -18,6 +18,7 @@ def _intervals(timeline: Timeline) -> Intervals:
 
 
 def settled_replay(unthrottled: ReplayResult, scenario: Scenario) -> tuple[ReplayResult, Tracks]:
+    """The recording is taken as made at the default limit, and as one period of a job that repeats."""
     ranks = list(unthrottled.timelines)
 
     def run(clock_ratio: Array) -> tuple[ReplayResult, Work]:

@@ -66,7 +66,9 @@ def _baselines(runs: pd.DataFrame, setup: Setup, nic: float) -> pd.DataFrame:
 
 def _scaling_rows(runs: pd.DataFrame, setup: Setup, nic: float) -> list[dict[Any, Any]]:
     baselines = _baselines(runs, setup, nic)
-    rows = baselines.iloc[len(baselines) // 2 :][:1].assign(tuned=False).to_dict("records")
+    rows: list[dict[Any, Any]] = (
+        baselines.iloc[len(baselines) // 2 :][:1].assign(tuned=False).to_dict("records")
+    )
     for best in search(setup.experiment.scenario(setup.settings | ONLY_THE_FASTEST | {NIC: nic})).best[:1]:
         tokens = best.tokens_per_s * best.step_time_s
         row = {"layout": plan_in_words(best.plan), "nic_gbps_per_gpu": nic, "tuned": True}
@@ -84,7 +86,7 @@ def _limit_rows(runs: pd.DataFrame, layouts: list[Setup]) -> pd.DataFrame:
     setup = next(setup for setup in layouts if setup.where["layout"] == fastest["layout"].item())
     limits_w = sorted({*filter(None, setup.experiment.axis(LIMIT)), setup.scenario().hardware.tdp_w})
     # A limit that this GPU doesn't accept belongs to another cluster.
-    tried = {w: setup.runnable(fastest["recompute"].item(), **{LIMIT: w}) for w in limits_w}
+    tried = {w: setup.runnable(fastest["recompute"].item(), False, **{LIMIT: w}) for w in limits_w}
     rows = _priced(
         [(setup.where | {"power_limit_w": w}, scenario) for w, scenario in tried.items() if scenario]
     )

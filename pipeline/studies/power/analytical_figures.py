@@ -1,5 +1,7 @@
 """Figures of the analytical runs."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -82,7 +84,11 @@ def sends(frame: pd.DataFrame, figure: Figure) -> None:
     palette = colours(frame["nic_gbps_per_gpu"])
     for (nic, split), rows in frame.groupby(["nic_gbps_per_gpu", "split"], sort=False):
         label = f"{nic:g} Gb/s a GPU, {'split among TP ranks' if split else 'whole from each rank'}"
-        style = MODELLED | {"color": palette[nic], "linestyle": "-" if split else ":", "label": label}
+        style: dict[str, Any] = MODELLED | {
+            "color": palette[nic],
+            "linestyle": "-" if split else ":",
+            "label": label,
+        }
         link.plot(rows["tp"], 100 * rows["link_share"], **style)
         delivered.plot(rows["tp"], rows["activation_gb_per_s"], **style)
     link.set(ylabel="Achieved share of one GPU's link (%)", ylim=(0, 100))

@@ -26,9 +26,10 @@ def layouts(tables: Tables) -> list[Finding]:
         ).all(axis=1)
     ]
     worst, best = (rows.sort_values("tokens_per_joule").iloc[place] for place in (0, -1))
+    most, least = best["tokens_per_joule"], worst["tokens_per_joule"]
     text = (
-        f"For {first['model']} on {first['cluster']}, {best['layout']} trains {best['tokens_per_joule']:.2g} tokens "
-        f"per joule, {best['tokens_per_joule'] / worst['tokens_per_joule']:.1f} times as many as {worst['layout']}."
+        f"For {first['model']} on {first['cluster']} at {first['nic_gbps_per_gpu']:g} Gb/s a GPU, "
+        f"{best['layout']} trains {most:.2g} tokens per joule, and {worst['layout']} {least:.2g}."
     )
     return [Finding(text, "modelled", headline=True)]
 
@@ -47,7 +48,7 @@ def limits(tables: Tables) -> list[Finding]:
         swings = power.groupby(["model", "layout"])["power_kw"].agg(["min", "max"]).reset_index()
         widest = swings.iloc[int(np.argmax(swings["max"] - swings["min"]))]
         text = (
-            f"Within one step of {widest['model']} in {widest['layout']}, the GPUs' total power swings between "
+            f"Within one step of {widest['model']} in {widest['layout']}, the GPUs' power swings between "
             f"{widest['min']:.1f} and {widest['max']:.1f} kW."
         )
         found.append(Finding(text, "simulated"))

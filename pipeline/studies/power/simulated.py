@@ -89,7 +89,7 @@ def _gpus(step: SimulatedStep, tracks: Tracks) -> pd.DataFrame:
         "busy_clock_mhz": _busy_clock_mhz(tracks),
     }
     rear = Seats.of(step.scenario, len(tracks.gpus)).rear
-    return pd.DataFrame(by_row).iloc[tracks.row_of_gpu].assign(gpu=tracks.gpus, rear=rear)
+    return pd.DataFrame(by_row).take(tracks.row_of_gpu).assign(gpu=tracks.gpus, rear=rear)
 
 
 def _cluster_power(step: SimulatedStep, tracks: Tracks) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """Figures of the simulated steps."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -103,7 +105,7 @@ def each_gpu(frame: pd.DataFrame, figure: Figure) -> None:
         rows, hot, clock = frame[frame["case"] == case], every[place], every[len(shown) + place]
         for rear, label, colour in ((False, "front", BLUE), (True, "rear", RED)):
             own = rows[rows["rear"] == rear]
-            style = SIMULATED | {"linestyle": "none", "color": colour, "label": label}
+            style: dict[str, Any] = SIMULATED | {"linestyle": "none", "color": colour, "label": label}
             hot.plot(own["gpu"], own["peak_temperature_c"], **style)
             clock.plot(own["gpu"], own["busy_clock_mhz"], **style)
         hot.set(title=f"{rows['cluster'].iloc[0]}\n{rows['name'].iloc[0]}", ylabel="Peak temperature (C)")

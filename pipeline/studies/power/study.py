@@ -25,8 +25,14 @@ LAYOUTS = Section(
     "MI250 power is modelled: it is the H100's, scaled by rated power.",
     steps=(Step("price_layouts", "analytical_runs", analytical.run, (t.RUNS, t.SCALING, t.LIMITS, t.SENDS)),),
     figures=(
-        Figure("throughput", "Throughput by layout", _BARS, "modelled", t.RUNS, analytical_figures.throughput),
-        Figure("efficiency", "Energy efficiency by layout", _BARS, "modelled", t.RUNS, analytical_figures.efficiency),
+        Figure(
+            "throughput", "Throughput by layout", _BARS,
+            "modelled", t.RUNS, analytical_figures.throughput,
+        ),
+        Figure(
+            "efficiency", "Energy efficiency by layout", _BARS,
+            "modelled", t.RUNS, analytical_figures.efficiency,
+        ),
         Figure(
             "scaling", "Scale-up against scale-out", "Rates are for each GPU.",
             "modelled", t.SCALING, analytical_figures.scaling,
@@ -61,27 +67,27 @@ INSIDE_A_STEP = Section(
             "modelled", t.SENDS, analytical_figures.sends,
         ),
         Figure(
-            "microbatches", "Microbatch size", "With recomputation. Peak power is the highest 20 ms of any GPU.",
+            "microbatches", "Microbatch size", "With recomputation. Peak power is any GPU's highest 20 ms.",
             "simulated", t.SIMULATED, simulated_figures.microbatches,
         ),
     ),
 )  # fmt: skip
 HEAT = Section(
     "Temperature and placement",
-    "Thermal throttling is modelled, and the air preset is assumed: no logged GPU was hot enough to slow down.",
+    "Thermal throttling is modelled, and the air preset is assumed: no logged GPU was that hot.",
     figures=(
         Figure(
             "conditions", "Power, temperature and clock by layout", "Means and peaks are over all GPUs.",
             "simulated", t.SIMULATED, simulated_figures.conditions,
         ),
         Figure(
-            "each_gpu", "Temperature and clock of each GPU", "A rear GPU breathes the exhaust of a front one.",
+            "each_gpu", "Temperature and clock of each GPU", "Rear GPUs breathe the front ones' exhaust.",
             "simulated", t.GPUS, simulated_figures.each_gpu,
         ),
         Figure(
             "placement", "Thermal-aware placement",
-            "By slot, every stage has hot GPUs. Otherwise stages alternate between cool and hot ones, and the hot "
-            "ones may each pass a layer to a cool one.",
+            "By slot, every stage has hot GPUs. Otherwise stages alternate between cool and hot ones, "
+            "and the hot ones may each pass a layer to a cool one.",
             "simulated", t.SIMULATED, simulated_figures.placements,
         ),
     ),

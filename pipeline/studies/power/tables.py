@@ -12,8 +12,8 @@ _PLAN = {"tp": int, "pp": int, "nic_gbps_per_gpu": float}
 
 RUNS = Table(
     "power_runs",
-    "Each layout by the analytical model. A baseline has no overlap and the smallest microbatch, and recomputes "
-    "only if it must. samples_per_s_per_mj is the paper's efficiency, which counts time twice.",
+    "Each layout by the analytical model. A baseline has no overlap and the smallest microbatch, and "
+    "recomputes only if it must. samples_per_s_per_mj is the paper's efficiency, which counts time twice.",
     {**_WHERE, **_PLAN, **_VARIANT, "baseline": bool, **_SPEED, **_POWER}
     | {"peak_memory_gib": float, "samples_per_s_per_mj": float, "communication_share": float},
 )
@@ -38,8 +38,8 @@ LIMITS = Table(
 
 SIMULATED = Table(
     "power_simulated",
-    "Simulated steps at their settled clocks. Traffic is what the average GPU sends in a step, and PCIe carries "
-    "its network traffic. throttling_share is the time over that of the same step with the reference cooling.",
+    "Simulated steps at their settled clocks. Traffic is what the average GPU sends in a step, and PCIe "
+    "carries its network traffic. throttling_share is the time added to that with the reference cooling.",
     {
         "case": int,
         "purpose": str,

@@ -1,4 +1,4 @@
-"""The report on telemetry logs: each GPU's energy, power, temperature and clock, and its thermal constants."""
+"""The report on telemetry logs: each GPU's energy, power, temperature, clock and thermal constants."""
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ FLAGGED = Table(
 )
 THERMAL_FITS = Table(
     "telemetry_thermal_fits",
-    "Thermal constants fitted to each whole log. The errors are those of a fit to its first half, on its second.",
+    "Thermal constants fitted to each whole log. The errors are of a first-half fit, on the second half.",
     _WHICH | dict.fromkeys(FIT_COLUMNS[1:], float),
 )
 SERIES = Table(
@@ -110,8 +110,8 @@ def findings(tables: Tables) -> list[Finding]:
     found = [Finding(text, "measured", headline=not place) for place, text in enumerate(texts)]
     if len(errors_c):
         text = (
-            f"Fitted on the first half of each log, the thermal model is within {errors_c.median():.1f} C (RMS) on "
-            f"the second for the median GPU, and {errors_c.max():.1f} C for the worst."
+            f"Fitted on the first half of each log, the thermal model is within {errors_c.median():.1f} C "
+            f"(RMS) on the second for the median GPU, and {errors_c.max():.1f} C for the worst."
         )
         found.append(Finding(text, "measured and modelled"))
     return found
@@ -119,7 +119,7 @@ def findings(tables: Tables) -> list[Finding]:
 
 SECTION = Section(
     "Telemetry logs",
-    "A cause marked (inferred) comes from clocks, power and temperature, where the log lacks the driver's own reasons.",
+    "A cause marked (inferred) comes from the sensors, where the log lacks the driver's own reasons.",
     (
         Step(
             "read_telemetry",

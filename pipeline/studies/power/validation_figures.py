@@ -15,8 +15,8 @@ def mean_power(frame: pd.DataFrame, figure: Figure) -> None:
         for noisy, label, colour in ((False, "a measured row", BLUE), (True, "marked noisy", ORANGE)):
             own = rows[rows["noisy"] == noisy]
             axes.plot(own["measured_w"], own["predicted_w"], color=colour, alpha=0.6, label=label, **MEASURED)
-        band = ([0, top_w * (1 + sign * TARGET_ERROR)] for sign in (-1, 1))
-        axes.fill_between([0, top_w], *band, color=GREY, alpha=0.15, linewidth=0, label="within 10%")
+        low, high = ([0, top_w * (1 + sign * TARGET_ERROR)] for sign in (-1, 1))
+        axes.fill_between([0, top_w], low, high, color=GREY, alpha=0.15, linewidth=0, label="within 10%")
         axes.set(xlabel="Measured (W)", ylabel="Predicted (W)", xlim=(0, top_w), ylim=(0, top_w))
     shared_legend(figure)
 

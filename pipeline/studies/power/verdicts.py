@@ -51,8 +51,8 @@ def _scale_up(tables: Tables) -> Iterator[Claim]:
     yield Claim(
         bool(tuned.max() > 1),
         f"With searched plans {few} reach {tuned.min():.0%} to {tuned.max():.0%} of the throughput of {many} "
-        f"(most for {model} at {nic:g} Gb/s), and {thrift.xs(True).min():.0%} to {thrift.xs(True).max():.0%} of "
-        "their tokens per joule.",
+        f"(most for {model} at {nic:g} Gb/s), and {thrift.xs(True).min():.0%} to "
+        f"{thrift.xs(True).max():.0%} of their tokens per joule.",
         f"Choose {few if tuned.median() > 1 else many} for speed, and "
         f"{few if thrift.xs(True).median() > 1 else many} for energy.",
     )
@@ -74,13 +74,14 @@ def _small_messages(tables: Tables) -> Iterator[Claim]:
     low, high = rows["tp"].min(), rows["tp"].max()
     before, after = table["link_share"][True][low], table["link_share"][True][high]
     worst = (after / before).idxmin()
+    sizes_mb = table["message_mb"][True].loc[worst]
     gain = (table["activation_gb_per_s"][True][high] / table["activation_gb_per_s"][False][high]).min()
     yield Claim(
         bool(after[worst] < (1 - LEAST_BANDWIDTH_LOSS) * before[worst]),
         f"At worst ({worst[0]}, {worst[1]:g} Gb/s) TP{high} cuts a send from "
-        f"{table['message_mb'][True][low][worst]:.0f} to {table['message_mb'][True][high][worst]:.1f} MB, and its "
+        f"{sizes_mb[low]:.0f} to {sizes_mb[high]:.1f} MB, and its "
         f"share of the link goes from {before[worst]:.0%} to {after[worst]:.0%}.",
-        f"{'Keep' if gain > 1 else 'Avoid'} splitting sends: it delivers activations at least {gain:.1f} times as fast.",
+        f"{'Keep' if gain > 1 else 'Avoid'} split sends: they deliver at least {gain:.1f} times as fast.",
     )
 
 
@@ -95,16 +96,16 @@ def _large_microbatches(tables: Tables) -> Iterator[Claim]:
         yield Claim(
             bool(stalls),
             f"{layout} is fastest from microbatch {knee['micro_batch']}.",
-            f"Use microbatch {knee['micro_batch']} with {layout}{'' if knee['fits'] else ', if memory allows'}.",
+            f"Use microbatch {knee['micro_batch']} with {layout}{'' if knee['fits'] else ', if it fits'}.",
         )
         yield Claim(
             bool(
                 last["peak_power_w"] > (1 + LEAST_CHANGE) * base["peak_power_w"]
                 and last["throttling_share"] > base["throttling_share"]
             ),
-            f"From {base['micro_batch']} to {last['micro_batch']} its peak power goes from {base['peak_power_w']:.0f} "
-            f"to {last['peak_power_w']:.0f} W, and throttling from {base['throttling_share']:.1%} to "
-            f"{last['throttling_share']:.1%}.",
+            f"From {base['micro_batch']} to {last['micro_batch']} its peak power goes from "
+            f"{base['peak_power_w']:.0f} to {last['peak_power_w']:.0f} W, and throttling from "
+            f"{base['throttling_share']:.1%} to {last['throttling_share']:.1%}.",
         )
 
 
@@ -156,7 +157,9 @@ def _rear_gpus(tables: Tables) -> Iterator[Claim]:
 
 
 def _uneven_layers(tables: Tables) -> Iterator[Claim]:
-    for model, rows in _simulated(tables, "placement").groupby("model", sort=False):
+    placed = _simulated(tables, "placement")
+    for model in placed["model"].unique():
+        rows = placed[placed["model"] == model]
         speed = rows.pivot_table("tokens_per_s", "inlet_c", "placement", sort=False)
         if model in HELPED_BY_UNEVEN_LAYERS and {BY_SLOT, FEWER_LAYERS} <= set(speed.columns):
             gains = speed[FEWER_LAYERS] / speed[BY_SLOT] - 1
@@ -165,7 +168,7 @@ def _uneven_layers(tables: Tables) -> Iterator[Claim]:
                 f"{value:+.1%} at an inlet of {inlet_c:g} C" for inlet_c, value in gains.items()
             )
             yield Claim(
-                bool(gain > LEAST_CHANGE if HELPED_BY_UNEVEN_LAYERS[str(model)] else gain < -LEAST_CHANGE),
+                bool(gain > LEAST_CHANGE if HELPED_BY_UNEVEN_LAYERS[model] else gain < -LEAST_CHANGE),
                 f"A layer less on the hot stages moves {model} by {each}.",
                 f"Shift layers for {model} in an aisle at {paying_c.min():g} C."
                 if len(paying_c)

@@ -33,7 +33,7 @@ GPU 1     400.0    5600000   61      1980
 """
 ROWS = [(0, 0, 100, 40), (0, 1, 200, 41), (2, 0, 300, 50), (2, 1, 400, 61)]
 EXPORTER = "# TYPE DCGM_FI_DEV_GPU_TEMP gauge\n" + "".join(
-    f'DCGM_FI_DEV_{metric}{{gpu="{gpu}",Hostname="a",pod="{pod}"}} {value} {1_700_000_000_000 + 1000 * second}\n'
+    f'DCGM_FI_DEV_{metric}{{gpu="{gpu}",Hostname="a",pod="{pod}"}} {value} 170000000{second}000\n'
     for second, gpu, power, temperature in ROWS
     for metric, value in (("POWER_USAGE", power), ("GPU_TEMP", temperature))
     for pod in ("one", 'an \\"odd} one')
@@ -64,6 +64,8 @@ SAME_RUN = {
     "out of order": ("nvidia_smi_csv", "\n".join(SMI.splitlines()[i] for i in (0, 4, 3, 2, 1))),
     "dmon": ("nvidia_smi_dmon", DMON),
     "dmon past midnight": ("nvidia_smi_dmon", "\n".join(line[0] + line[10:] for line in DMON.splitlines())),
+    "dmon cut above its header": ("nvidia_smi_dmon", DMON.split("\n", 2)[2]),
+    "dcgmi cut above its header": ("dcgmi_dmon", DCGMI.split("\n", 2)[2]),
     "dcgmi": ("dcgmi_dmon", DCGMI),
     "exporter": ("dcgm_exporter", EXPORTER),
     "rocm": ("rocm_smi_json", ROCM),
@@ -99,8 +101,8 @@ def test_a_missing_value_is_unknown_and_not_zero(read, missing):
 
 @pytest.mark.parametrize(
     ("text", "torn"),
-    [(SMI, " %, 45918 MiB"), (SMI, "2026/01/02 03:04:09.000, 0, 3"), (DMON, " 20260103 00:0"), (DCGMI, "GPU 0  3"),
-     (EXPORTER, 'DCGM_FI_DEV_POWER_USAGE{gpu="0'), (ROCM, '{"card0": {"Aver')],
+    [(SMI, " %, 45918 MiB"), (SMI, "2026/01/02 03:04:09.000, 0, 3"), (DMON, " 20260103 00:0"),
+     (DCGMI, "GPU 0  3"), (EXPORTER, 'DCGM_FI_DEV_POWER_USAGE{gpu="0'), (ROCM, '{"card0": {"Aver')],
 )  # fmt: skip
 def test_a_torn_line_is_named_and_the_rest_is_read(read, text, torn):
     reading = read(text + torn).reading
