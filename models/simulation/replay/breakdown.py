@@ -41,7 +41,7 @@ class Diagnosis:
     text: str
 
 
-def diagnose(run: Schedule, free_communication_s: float) -> Diagnosis:
+def diagnose(run: Schedule, free_communication_s: float, ranks_missing: bool) -> Diagnosis:
     totals_s = np.sum(list(run.critical_s.values()), axis=0)
     span_s = run.span_s or 1.0
     cause = (
@@ -52,7 +52,7 @@ def diagnose(run: Schedule, free_communication_s: float) -> Diagnosis:
     limit = {
         Cause.HOST: f"the host CPU of rank {rank}",
         Cause.KERNELS: f"GPU kernels, most of all on rank {rank}",
-        Cause.TRANSFER: "communication",
+        Cause.TRANSFER: "communication" + (", or by ranks that were not recorded" if ranks_missing else ""),
         Cause.ABSENT_RANKS: "waiting for ranks that were not recorded",
         Cause.GAPS: f"gaps between GPU operations that the trace doesn't explain, most of all on rank {rank}",
         Cause.BEFORE_TRACE: f"work that rank {rank} did before its trace opened",

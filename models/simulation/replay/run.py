@@ -64,7 +64,9 @@ class ReplayResult:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return diagnose(self._schedule, self.free_communication_s)
+        job = self.rebuilt.job
+        ranks_missing = len(job.ranks) < job.world_size and job.first.simulated_on is None
+        return diagnose(self._schedule, self.free_communication_s, ranks_missing)
 
     def at_clock(self, clock_ratio: Mapping[int, float]) -> "ReplayResult":
         """The same replay with each rank's GPU at a multiple of its clock in this one."""

@@ -9,7 +9,7 @@ import numpy as np
 from rackcast.models.kernels import KernelCost
 from rackcast.models.simulation.engine import Execution, execute
 from rackcast.models.simulation.graph import NONE, Flow, GraphBuilder, Link, TaskGraph, Use
-from rackcast.models.simulation.replay.dependencies import RankGraph
+from rackcast.models.simulation.replay.dependencies import MAX_USUAL_LAG_NS, RankGraph
 from rackcast.models.simulation.replay.matching import Meetings
 from rackcast.models.simulation.replay.rebuild import RebuiltJob
 from rackcast.models.simulation.replay.recording import NS, UNKNOWN, Floats, Integers, Kind
@@ -119,7 +119,7 @@ def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, In
 def _critical_s(
     graph: TaskGraph, execution: Execution, absent_wait_s: Floats, first_s: float, last_s: float
 ) -> dict[int, Floats]:
-    """Split the path between two times by rank and cause. A lag next to a host event is the host's."""
+    """Split the path between two times by rank and cause."""
     # The path is traced back from the last GPU operation, though host events may follow that.
     gpu_ends_s = np.where(graph.tasks.stream == _HOST_STREAM, -np.inf, execution.end_s)
     path = replace(execution, end_s=gpu_ends_s).critical_path()
@@ -128,13 +128,16 @@ def _critical_s(
         np.clip(times[path], first_s, last_s) for times in (execution.start_s, execution.end_s)
     )
     lags_s = starts_s - np.concatenate([[first_s], ends_s[:-1]])
-    by_host = (labels == Cause.HOST) | (np.roll(labels, 1) == Cause.HOST)
+    # A kernel that starts long after its launch, on an idle stream, was held up by the GPU and not the host.
+    launch_s = np.minimum(lags_s, MAX_USUAL_LAG_NS * NS) * (np.roll(labels, 1) == Cause.HOST)
+    host_s = np.where(labels == Cause.HOST, lags_s, launch_s)
     waited_s = absent_wait_s[path]
     numbers, rows = np.unique(ranks, return_inverse=True)
     totals_s = np.zeros((len(numbers), len(Cause)))
     np.add.at(totals_s, (rows, labels), ends_s - starts_s - waited_s)
     np.add.at(totals_s, (rows, Cause.ABSENT_RANKS), waited_s)
-    np.add.at(totals_s, (rows, np.where(by_host, Cause.HOST, Cause.GAPS)), lags_s)
+    np.add.at(totals_s, (rows, Cause.HOST), host_s)
+    np.add.at(totals_s, (rows, Cause.GAPS), lags_s - host_s)
     return dict(zip(numbers.tolist(), totals_s, strict=True))
 
 

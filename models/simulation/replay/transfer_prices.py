@@ -125,7 +125,11 @@ def transfer_prices(
         own = (rows["exchange"] == code) & (rows["group"] == index)
         unsized = own & (rows["size_bytes"] == UNKNOWN)
         ladder_s = transfer_time_s(then, collective, BYTES_LADDER, placed_then)
-        sizes[unsized] = size_that_takes(times_s[unsized], ladder_s)
+        # A duration may be mostly waiting, so the group's largest recorded size bounds the guess.
+        largest = rows["size_bytes"][rows["group"] == index].max()
+        sizes[unsized] = np.minimum(
+            size_that_takes(times_s[unsized], ladder_s), largest if largest > 0 else np.inf
+        )
         then_s = transfer_time_s(then, collective, sizes[own], placed_then)
         alike_s, now_s = (
             transfer_time_s(links, collective, sizes[own], placed_now) for links in (alike, now)

@@ -47,7 +47,7 @@ _CHANGES: dict[str, Callable[[Scenario], Settings] | None] = {
 }
 
 
-def fresh_step_time_s(step: Settings, change: str, catalogue: Catalogue) -> float:
+def _fresh_step_time_s(step: Settings, change: str, catalogue: Catalogue) -> float:
     """`step` holds the settings of the simulation that was exported."""
     translate = _CHANGES[change]
     changed = translate(build_scenario(step, catalogue)) if translate else parse_overrides([change])
@@ -57,7 +57,7 @@ def fresh_step_time_s(step: Settings, change: str, catalogue: Catalogue) -> floa
 def what_if_checks(replayer: Replayer, step: Settings) -> Iterator[dict[str, Any]]:
     for label in _CHANGES:
         replayed_s = replayer.replay(replayer.scenario(parse_overrides([label])))[0].replayed_s
-        simulated_s = fresh_step_time_s(step, label, replayer.catalogue)
+        simulated_s = _fresh_step_time_s(step, label, replayer.catalogue)
         yield {
             "what_if": label,
             "replayed_s": replayed_s,

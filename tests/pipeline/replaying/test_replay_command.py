@@ -7,7 +7,7 @@ from rackcast.models.simulation.step import simulate_step
 from rackcast.pipeline.config.catalogue import open_catalogue
 from rackcast.pipeline.config.overrides import parse_overrides
 from rackcast.pipeline.replaying.replayer import Replayer
-from rackcast.pipeline.studies.traces.simulated import fresh_step_time_s
+from rackcast.pipeline.studies.traces.simulated import what_if_checks
 from rackcast.traces.recordings import read_job
 from rackcast.traces.step_timeline import write_timeline
 
@@ -80,19 +80,27 @@ def test_an_unknown_gpu_replays_but_cannot_be_swapped(cli, write_rank, tmp_path)
     assert "replay.recorded_hardware" in cli("replay", path, "hardware=b200")[2]
 
 
+LARGE = "model=llama3_70b topology.gpus=64 workload.global_batch=32 plan.tp=4 plan.pp=4"
+GPU_BOUND_STEPS = [
+    f"{LARGE} plan.micro_batch=2",
+    "model=llama3_8b topology.gpus=16 workload.global_batch=32 plan.zero_stage=3",
+    f"{LARGE} plan.vpp=5 plan.tp_overlap=true plan.dp_overlap=true",
+    "model=llama3_8b workload.global_batch=8 plan.tp=8 plan.micro_batch=4",
+    "model=llama3_8b workload.global_batch=8",
+    "model=mixtral_8x7b topology.gpus=64 workload.global_batch=64 plan.ep=8 plan.pp=4",
+    "model=llama3_8b topology.gpus=32 workload.global_batch=8 workload.seq_len=65536 plan.cp=4 plan.tp=4",
+]
+
+
 @pytest.mark.parametrize(
     "step",
-    [
-        "model=llama3_70b topology.gpus=64 workload.global_batch=32 plan.tp=4 plan.pp=4 plan.micro_batch=2",
-        "model=llama3_8b topology.gpus=16 workload.global_batch=32 plan.zero_stage=3",
-    ],
+    [*GPU_BOUND_STEPS[:2], *(pytest.param(step, marks=pytest.mark.slow) for step in GPU_BOUND_STEPS[2:])],
 )
 def test_what_ifs_match_a_fresh_simulation(scenario, tmp_path, step):
     exported = simulate_step(scenario(*step.split()))
     write_timeline(tmp_path / "step.json", exported)
     replayer = Replayer.of(read_job(tmp_path / "step.json"), {}, open_catalogue(None))
-    for change in ("replay.link_rate=0.5", "replay.kernel_speedup=1.5"):
-        simulated_s = fresh_step_time_s(parse_overrides(step.split()), change, replayer.catalogue)
-        assert simulated_s != pytest.approx(exported.step_time_s, rel=0.05), "the change must matter"
-        result, _ = replayer.replay(replayer.scenario(parse_overrides([change])))
-        assert result.replayed_s == pytest.approx(simulated_s, rel=0.05)
+    checks = list(what_if_checks(replayer, parse_overrides(step.split())))
+    assert max(abs(check["error"]) for check in checks) < 0.05, checks
+    if step in GPU_BOUND_STEPS[:2]:  # here, ignoring the slower links or the faster kernels would fail
+        assert all(abs(check["simulated_s"] / exported.step_time_s - 1) > 0.05 for check in checks[:2])
