@@ -69,9 +69,10 @@ class _StudyPlan:
 
     def tasks(self) -> Iterator[Task]:
         parts: dict[str, list[str]] = {name: [] for name in self.made}
+        config_digests = {ingests: self._config_digest(ingests) for ingests in (True, False)}
         for position, (step, shards) in enumerate(self.active):
             code = source_digest(step.run.__module__, f"{_WORKFLOW}.steps")
-            depends_on = [code, self._config_digest(step.stage == "ingest")]
+            depends_on = [code, config_digests[step.stage == "ingest"]]
             for shard in shards:
                 downloads = [self._download_task(download) for download in shard.downloads]
                 task = self._step_task(step, shard, downloads, depends_on)

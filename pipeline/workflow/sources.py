@@ -9,8 +9,10 @@ from rackcast.pipeline.workflow.layout import checksum, digest, files_under
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA_SUFFIXES = (".csv", ".html", ".css", ".proto")  # what a package keeps beside its code
+_BLOCKS = ("body", "orelse", "handlers", "finalbody", "cases")  # where a statement holds others
 
 
+@cache
 def source_digest(*modules: str) -> str:
     """Changes with the modules, all that they import, and the data files of the packages among them."""
     seen: set[Path] = set()
@@ -36,7 +38,7 @@ def file_stamps(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
 
 
 def _digest_of(files: Iterable[Path]) -> str:
-    return digest(sorted((str(file.relative_to(ROOT)), _checksum(file)) for file in files))
+    return digest(sorted((str(file).removeprefix(str(ROOT)), _checksum(file)) for file in files))
 
 
 _checksum = cache(checksum)
@@ -81,7 +83,5 @@ def _imports(statements: Iterable[ast.AST]) -> list[str]:
         elif isinstance(node, ast.ImportFrom):
             modules += [node.module or "", *(f"{node.module}.{alias.name}" for alias in node.names)]
         elif not (isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"):
-            modules += _imports(
-                child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)
-            )
+            modules += _imports(child for block in _BLOCKS for child in getattr(node, block, ()))
     return modules

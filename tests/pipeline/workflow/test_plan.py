@@ -129,7 +129,7 @@ def test_a_job_follows_the_source_that_it_imports(monkeypatch, module, file, rer
     monkeypatch.setattr(
         sources, "_checksum", lambda path: "new" if path == sources.ROOT / file else checksum(path)
     )
-    assert (sources.source_digest(f"rackcast.{module}") != before) == reruns
+    assert (sources.source_digest.__wrapped__(f"rackcast.{module}") != before) == reruns
 
 
 def test_bad_files_are_named_and_stop_nothing_and_names_stay_text():
