@@ -179,6 +179,12 @@ def host_copies_share_a_thread(links: Interconnect) -> Array:
     return np.False_ if links.protection is None else links.protection.terms.bounces
 
 
+def transfers_share_a_cipher(links: Interconnect) -> Array:
+    """Whether all of a GPU's transfers pass through one cipher, so that none can hide behind another."""
+    terms = links.protection.terms if links.protection else None
+    return np.False_ if terms is None else terms.seals_on_gpu | ~terms.has_peer_access
+
+
 def launch_added_s(links: Interconnect) -> Array:
     """What security adds to the CPU time of a kernel launch. A collective's toll already includes it."""
     return 0.0 if links.protection is None else links.protection.terms.launch_added_s

@@ -10,7 +10,7 @@ WORTH_REPLANNING = 0.01
 
 def _span(values: "pd.Series[float]") -> str:
     low, high = (
-        f"{value:,.0%}" if abs(value) >= 0.1 else f"{value:.1%}" for value in (values.min(), values.max())
+        f"{value:,.0%}" if abs(value) >= 0.0995 else f"{value:.1%}" for value in (values.min(), values.max())
     )
     return low if low == high else f"{low} to {high}"
 
@@ -27,6 +27,8 @@ def _basis(evidence: object) -> Basis:
 
 def training_findings(tables: Tables) -> list[Finding]:
     baselines, frame = tables[t.BASELINES.name], tables[t.END_TO_END.name]
+    order = {mode: place for place, mode in enumerate(frame.security.unique())}
+    frame = frame.sort_values("security", key=lambda modes: modes.map(order), kind="stable")
     found, led = [], set()
     for (mode, evidence), rows in frame.groupby(["security", "evidence"], sort=False):
         text = f"{mode} on {', '.join(rows.cluster.unique())} adds {_span(rows.slowdown - 1)} to a step"
@@ -102,7 +104,7 @@ def replay_findings(tables: Tables) -> list[Finding]:
 
 def validation_findings(tables: Tables) -> list[Finding]:
     frame = tables[t.VALIDATION.name]
-    copies, worst = frame.error[frame.workload == "host_copy"], frame.loc[frame.error.abs().idxmax()]
+    copies, worst = frame.error[frame.workload == "host_copy"], frame.sort_values("error", key=abs).iloc[-1]
     text = (
         f"The {len(copies)} host copies outside the fit are predicted within {copies.abs().mean():.1%} on "
         f"average ({_span(copies)}). Of all {len(frame)} rows compared, the worst is {worst['workload']}, at "

@@ -1,6 +1,7 @@
 """Figures of what co-encryption saves."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from rackcast.pipeline.studies.confidential.tables import PAPER_RANGE
 _PAPER_LABEL = f"the paper's {100 * PAPER_RANGE[0]:.0f}-{PAPER_RANGE[1]:.0%}"
 _COSTS = {"exposed_reduction": "Added step time", "communication_reduction": "Added transfer time"}
 _DARK_ABOVE = 0.6
+_MARKS: dict[str, Any] = style.PROJECTED | {"linestyle": "none"}
 
 
 def draw_switches(frame: pd.DataFrame, figure: Figure) -> None:
@@ -29,7 +31,7 @@ def draw_switches(frame: pd.DataFrame, figure: Figure) -> None:
             low, middle, high = (values.reindex(names) for values in (cuts.min(), cuts.median(), cuts.max()))
             at = np.arange(len(names)) + (place - (len(colours) - 1) / 2) * height
             axes.hlines(at, low, high, color=colour, linewidth=1)
-            axes.plot(middle, at, color=colour, label=assumptions, **style.PROJECTED | {"linestyle": "none"})
+            axes.plot(middle, at, color=colour, label=assumptions, **_MARKS)
         axes.set(
             title=title, xlabel="Reduction against link_gcm (%)", yticks=range(len(names)), yticklabels=names
         )

@@ -110,7 +110,7 @@ def _price_case(job: Job, point: Mapping[str, Any]) -> dict[str, list[Row]]:
 
 
 def price_cluster(job: Job) -> dict[str, list[Row]]:
-    tables = defaultdict(list)
+    tables: defaultdict[str, list[Row]] = defaultdict(list)
     for model in job.experiment.axis("model"):
         case = {"cluster": cluster_name(job.args), "model": model}
         for name, rows in _price_case(job, {**job.args, "model": model}).items():
