@@ -15,7 +15,7 @@ _SAMPLE = re.compile(r"\s*GPU\s+(?=\d)", re.I)
 _NOT_A_SAMPLE = re.compile(r"\s*(#|ID\b|GPU-C?I\b|$)", re.I)
 COLUMNS = (
     Column("gpu", "integer", minimum=0),
-    sensor("power_w", "POWER", "POWINST"),
+    sensor("power_w", "POWER"),
     sensor("temperature_c", "TMPTR"),
     sensor("clock_mhz", "SMCLK"),
     sensor("utilization_percent", "GPUTL"),
