@@ -81,8 +81,9 @@ def search_serving(scenario: Scenario, config_dir: Path | str | None = None) -> 
     if run is None:
         nothing = dict.fromkeys(("gpus", "replicas", "plan", "slo_attainment", "cost_usd_per_hour"))
         advice = (
-            "No fleet meets the targets: a model doesn't fit, or too many requests are too long or too slow even "
-            "alone. Raise workload.slo_ttft_ms or slo_tpot_ms, lower workload.slo_attainment, or allow a larger tp."
+            "No fleet meets the targets: a model doesn't fit, or too many requests are too long or too slow "
+            "even alone. Raise workload.slo_ttft_ms or slo_tpot_ms, lower workload.slo_attainment, or allow "
+            "a larger tp."
         )
         return {"feasible": False, **nothing, **searched, "warnings": [*warnings, advice]}
     result = summarise(run)

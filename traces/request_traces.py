@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,9 @@ _JSON_KEYS = ("timestamp", "input_length", "output_length")
 def is_request_trace(text: str) -> bool:
     if _is_json_lines(text):
         return all(f'"{key}"' in text.lstrip().partition("\n")[0].lower() for key in _JSON_KEYS)
-    return has_columns(text, _COLUMNS)
+    # Two of the three will do, so that reading can name the one that is missing.
+    needed = [column for column in _COLUMNS if column.required]
+    return any(has_columns(text, pair) for pair in combinations(needed, 2))
 
 
 def read_request_table(path: Path) -> tuple[pd.DataFrame, list[str]]:

@@ -123,7 +123,7 @@ def cached_attention(device: Device, shard: Shard, sequences: Array, cached_toke
 
 
 def collectives(links: Interconnect, shard: Shard, tokens: Array) -> tuple[Array, Array]:
-    """Seconds, and bytes that a rank sends. Every rank has every token, so experts combine by all-reduce too."""
+    """Seconds, and bytes that a rank sends. All ranks have every token, so experts all-reduce too."""
     size_bytes = tokens * shard.model.hidden * HALF_BYTES
     calls = ALL_REDUCES_PER_LAYER * shard.model.layers
     time_s = transfer_time_s(links, "all_reduce", size_bytes, place(links.fabric, shard.tp), eager=False)

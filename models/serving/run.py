@@ -59,7 +59,7 @@ class Run:
 
 
 def traffic_of(scenario: Scenario, models: Mapping[str, Model], recorded: Requests | None = None) -> Traffic:
-    """`models` holds the shape of each model that a tenant names; `recorded` is the trace, if there is one."""
+    """`models` holds the shapes that tenants name; `recorded` is the trace, if there is one."""
     workload, services = workload_of(scenario), services_of(scenario, models)
     if recorded is None:
         return Traffic(services, generate(workload, services, scenario.seed))
@@ -70,7 +70,7 @@ def traffic_of(scenario: Scenario, models: Mapping[str, Model], recorded: Reques
 
 
 def _match_tenants(services: list[Service], requests: Requests) -> list[Service]:
-    """A trace's tenant takes the entry of its name. The others, busiest first, take the other entries in turn."""
+    """A trace's tenant takes the entry of its name. Others, busiest first, take the rest in turn."""
     named = {service.name: service for service in services}
     spare = [service for service in services if service.name not in requests.tenants] or services
     busiest_first = np.argsort(-np.bincount(requests.tenant, minlength=len(requests.tenants)), kind="stable")
@@ -82,7 +82,7 @@ def _match_tenants(services: list[Service], requests: Requests) -> list[Service]
 
 
 def cluster_gpus(scenario: Scenario, services: list[Service]) -> int:
-    """A lone model gets the GPUs of its replicas, unless its policy has a use for the rest of `topology.gpus`."""
+    """A lone model gets the GPUs of its replicas, unless its policy can use all of `topology.gpus`."""
     policy, own_gpus = scenario.serving_policy, services[0].replicas * services[0].shard.tp
     if workload_of(scenario).tenants:
         gpus = scenario.topology.gpus
@@ -93,7 +93,8 @@ def cluster_gpus(scenario: Scenario, services: list[Service]) -> int:
     most = max(gpus, sum(service.replicas * service.shard.tp for service in services))
     if most > MAX_GPUS:
         raise InputError(
-            f"Serving on {most:,} GPUs is past the limit of {MAX_GPUS:,}. Lower topology.gpus or plan.replicas."
+            f"Serving on {most:,} GPUs is past the limit of {MAX_GPUS:,}. Lower topology.gpus or "
+            "plan.replicas."
         )
     return gpus
 

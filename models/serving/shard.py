@@ -34,8 +34,9 @@ class Shard:
             raise InputError(f"ep={self.ep} needs experts, and {model.name} is dense. Use plan.ep=1.")
         if self.tp % self.ep or model.experts % self.ep:
             raise InputError(
-                f"ep={self.ep} must divide both tp={self.tp} and the {model.experts} experts of {model.name}: "
-                f"a replica has tp GPUs, and its experts are spread over them. Try plan.tp={self.ep}."
+                f"ep={self.ep} must divide both tp={self.tp} and the {model.experts} experts of "
+                f"{model.name}: a replica has tp GPUs, and its experts are spread over them. Try "
+                f"plan.tp={self.ep}."
             )
 
     @property

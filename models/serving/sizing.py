@@ -45,6 +45,8 @@ class Sizer:
         if not self.workload.tenants:
             self._size_alone(0, lenders=False)
             return self.best
+        if self._scenario.serving_policy.layout == "wide":  # width may stand in for more replicas
+            self._size_shared(self._traffic.services)
         # A tenant that can borrow may need a smaller plan than it would alone, so both are tried.
         for lenders in dict.fromkeys((False, self._scenario.serving_policy.offload == "peer")):
             services = [self._size_alone(tenant, lenders) for tenant in range(len(self._traffic.services))]

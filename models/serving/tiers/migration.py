@@ -96,11 +96,12 @@ class Migration:
         others = [self._demand[other] for other in replica.neighbours if other is not replica]
         others_s = sum(other.turn_s for other in others)
         round_s = max(replica.decode_s(), replica.stream_s) + others_s
+        longest_s = (MOST_LOAD - demand.prefill_share) * replica.deployment.service.slo_tpot_s
         best, stream_s = (0.0, 0, 0.0), replica.stream_s
         fetches_s = self._mover.fetch_times_s(replica, weights.layers - 1 - weights.offloaded)
         for offloaded, fetch_s in enumerate(fetches_s, start=weights.offloaded + 1):
             stream_s += fetch_s
-            if stream_s + others_s > replica.deployment.service.slo_tpot_s:
+            if stream_s + others_s > longest_s:
                 break
             freed_bytes = weights.held_bytes - weights.local_bytes(offloaded)
             admitted = min(int(running * freed_bytes / max(replica.kv.held_bytes, 1)), len(replica.waiting))

@@ -23,6 +23,7 @@ HOST_MEMORY_BYTES_PER_S = 400 * GB  # assumed: two DDR5 sockets
 Tier = Literal["peer", "host", "remote"]
 # A kind of link and the GPU, or for host memory the node, that it belongs to.
 Link = tuple[str, int]
+_TIER_OF: dict[str, Tier] = {"scaleup": "peer", "copy": "host", "nic": "remote"}
 
 
 class Price(NamedTuple):
@@ -68,21 +69,19 @@ class Paths:
         return self.prices[self.tier(source, destination)]
 
     def links(self, source: int, destination: int) -> tuple[Link, ...]:
-        if source == HOST:
-            return ("host_memory", destination // self.gpus_per_node), ("pcie_in", destination)
-        if destination == HOST:
-            return ("pcie_out" if self.duplex_host else "pcie_in", source), (
-                "host_memory",
-                source // self.gpus_per_node,
-            )
+        if HOST in (source, destination):
+            gpu, way = (destination, "in") if source == HOST else (source, "out")
+            copier = f"copy_{way}" if self.duplex_host else "copy_both"
+            return ("host_memory", gpu // self.gpus_per_node), (f"pcie_{way}", gpu), (copier, gpu)
         if self.tier(source, destination) == "peer":
             return ("scaleup_out", source), ("scaleup_in", destination)
         return ("pcie_out", source), ("nic_out", source), ("nic_in", destination), ("pcie_in", destination)
 
     def capacity_bytes_per_s(self, link: Link) -> float:
+        """`copy` is whatever drives host copies, which under encryption is far slower than PCIe."""
         kind = link[0].partition("_")[0]
         if kind == "host":
             return HOST_MEMORY_BYTES_PER_S
         if kind == "pcie":  # the NIC sits behind it too
             return max(price.bytes_per_s for tier, price in self.prices.items() if tier != "peer")
-        return self.prices["peer" if kind == "scaleup" else "remote"].bytes_per_s
+        return self.prices[_TIER_OF[kind]].bytes_per_s

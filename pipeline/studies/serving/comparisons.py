@@ -47,23 +47,29 @@ def _held_out(
 
 def compare_runs(job: Job) -> dict[str, pd.DataFrame]:
     rows = measured.load("serving_runs")
-    benchmarks = simulate_rows(rows, job.experiment.scenario().calibration)
+    runs = held_out_runs(rows, simulate_rows(rows, job.experiment.scenario().calibration))
+    return {RUNS.name: runs, ACCURACY.name: accuracy(runs)}
+
+
+def held_out_runs(rows: pd.DataFrame, benchmarks: "pd.Series[Benchmark]") -> pd.DataFrame:
     described = rows[["run_id", "source_id", "gpu", "engine", "model"]].assign(
         headline=rows.strict & rows.gpu.isin(HEADLINE_GPUS)
     )
+    # Folds are dealt over the whole table, so they are the same whichever rows are given.
+    folds = groups.folds(groups.run_groups(measured.load("serving_runs")))[benchmarks.index]
     rows = rows.loc[benchmarks.index]
-    by_group = _held_out(rows, benchmarks, groups.folds(groups.run_groups(rows)))
+    by_group = _held_out(rows, benchmarks, folds)
     by_source = _held_out(rows, benchmarks, rows.source_id)
-    runs = pd.concat(
+    return pd.concat(
         described.assign(
             metric=name, measured=rows[name], predicted=by_group[name], predicted_new_source=by_source[name]
         )
         for name in TARGETS
     ).dropna(subset="measured")
-    return {RUNS.name: runs, ACCURACY.name: _accuracy(runs[runs.headline])}
 
 
-def _accuracy(runs: pd.DataFrame) -> pd.DataFrame:
+def accuracy(runs: pd.DataFrame) -> pd.DataFrame:
+    runs = runs[runs.headline]
     errors = (runs.predicted / runs.measured - 1).abs().groupby(runs.metric, sort=False)
     new_source = (runs.predicted_new_source / runs.measured - 1).abs().groupby(runs.metric, sort=False)
     columns = {"rows": errors.size(), "median_error": errors.median(), "p90_error": errors.quantile(0.9)}

@@ -136,7 +136,7 @@ def draw_memory(frame: pd.DataFrame, figure: Figure) -> None:
 
 def draw_shares(frame: pd.DataFrame, figure: Figure) -> None:
     axes = figure.subplots()
-    shares = _pivot(frame, "load " + frame.load.map("{:g}".format), "technique", "gain_points")
+    shares = _pivot(frame, frame.demand + " demand", "technique", "gain_points")
     _grouped_bars(axes, shares, colours(frame.technique), "{:.1f}")
     axes.set_ylabel("Gain in SLO attainment (percentage points)")
     shared_legend(figure)

@@ -22,8 +22,8 @@ def load_findings(tables: Tables) -> list[Finding]:
     for hardware, rows in smallest[smallest.load == load].groupby("hardware", sort=False):
         rows = rows.set_index("policy")
         found.append(
-            f"On {rows.gpus.iloc[0]} x {hardware} at {rows.rate_per_s.iloc[0]:.1f} requests/s, the share that meets "
-            f"both targets is: {_listed(rows.slo_attainment, '.0%')}. "
+            f"On {rows.gpus.iloc[0]} x {hardware} at {rows.rate_per_s.iloc[0]:.1f} requests/s, the share "
+            f"that meets both targets is: {_listed(rows.slo_attainment, '.0%')}. "
             f"Joules per output token: {_listed(rows.energy_per_token_j[rows.fits], '.2f')}."
         )
     return [Finding(text, "simulated") for text in found]
@@ -51,8 +51,9 @@ def technique_findings(tables: Tables) -> list[Finding]:
     texts = [
         f"GiB stranded while requests wait for memory, on average: {_listed(harmful, '.1f')}.",
         *(
-            f"At load {load:g}, points of SLO attainment gained: {_listed(rows.set_index('technique').gain_points, '+.1f')}."
-            for load, rows in tables[t.SHARES.name].groupby("load")
+            f"Points gained under {demand} demand: "
+            f"{_listed(rows.set_index('technique').gain_points, '+.1f')}."
+            for demand, rows in tables[t.SHARES.name].groupby("demand", sort=False)
         ),
         f"After the shift in demand, {after[True]:.0%} of requests meet both targets with {len(migrations)} "
         f"migrations, and {after[False]:.0%} with none.",
@@ -74,8 +75,9 @@ def loss_findings(tables: Tables) -> list[Finding]:
     between = alone.measured_tokens_per_s < borrowing.simulated_tokens_per_s < larger.measured_tokens_per_s
     anchor = (
         f"Borrowing takes Llama-3 70B on one H100 to {borrowing.simulated_tokens_per_s:,.0f} tokens/s, "
-        f"{'between' if between else 'outside the range from'} the {alone.measured_tokens_per_s:,.0f} measured on an H100 "
-        f"{'and' if between else 'to'} the {larger.measured_tokens_per_s:,.0f} on an H200."
+        f"{'between' if between else 'outside the range from'} the {alone.measured_tokens_per_s:,.0f} "
+        f"measured on an H100 {'and' if between else 'to'} the {larger.measured_tokens_per_s:,.0f} on an "
+        "H200."
     )
     return [Finding(text, "simulated", headline=True), Finding(anchor, "measured and modelled")]
 

@@ -25,6 +25,7 @@ ANCHOR_RUNS = {
     "trtllm_v020_024": "two H100s, TP 2",
 }
 ANCHOR_REQUESTS = 1000
+QUIET = 0.02  # of its rate, between a tenant's bursts
 THROUGHPUT, TPOT, ATTAINMENT = "output_tokens_per_s", "tpot_mean_ms", "slo_attainment"
 
 
@@ -82,11 +83,11 @@ def _bursts(period_s: float, offset_s: float, duration_s: float) -> list[tuple[f
     """Busy for half of each period, and nearly silent for the rest."""
     times_s = np.arange(0, duration_s, period_s / 2)
     return [
-        (float(time_s), 1.0 if (time_s + offset_s) % period_s < period_s / 2 else 0.02) for time_s in times_s
+        (float(time_s), 1.0 if (time_s + offset_s) % period_s < period_s / 2 else QUIET) for time_s in times_s
     ]
 
 
-def _bursty_pair(period_s: float, offset_s: float) -> Row:
+def _bursty_pair(period_s: float, offset_s: float | None) -> Row:
     """The lender's answers are long and its KV is large, so its bursts take back all that it lent."""
     borrower = {"name": "borrower", "model": "qwen3_32b", "rate_per_s": 3.0}
     lender = {
@@ -96,7 +97,10 @@ def _bursty_pair(period_s: float, offset_s: float) -> Row:
         "output_tokens": 1000,
         "output_cv": 0.5,
     }
-    steps = (_bursts(period_s, offset, 240) for offset in (0.0, offset_s))
+    steps = (
+        _bursts(period_s, 0, 240),
+        [(0.0, QUIET)] if offset_s is None else _bursts(period_s, offset_s, 240),
+    )
     tenants = [tenant | {"rate_steps": own} for tenant, own in zip((borrower, lender), steps, strict=True)]
     return {"workload.tenants": tenants, "workload.duration_s": 240}
 
@@ -132,12 +136,12 @@ def _busy_lender(experiment: Experiment) -> Row:
 
 def _fast_changes(experiment: Experiment) -> Row:
     values = (
-        _summary(experiment, "peer_offload", _bursty_pair(30, 15) | {"serving_policy.migration": migration})[
+        _summary(experiment, "peer_offload", _bursty_pair(60, 30) | {"serving_policy.migration": migration})[
             ATTAINMENT
         ]
         for migration in (False, True)
     )
-    return _case("Fast-changing demand", "They trade bursts every 15 s", ATTAINMENT, "no migration", *values)
+    return _case("Fast-changing demand", "They trade bursts every 30 s", ATTAINMENT, "no migration", *values)
 
 
 def anchor(experiment: Experiment) -> list[Row]:
@@ -189,10 +193,10 @@ def find_losses(job: Job) -> dict[str, list[Row]]:
         ),
         _versus(
             experiment,
-            "Alternating bursts",
-            "The same tenants take turns, as a control",
+            "Quiet lender (control)",
+            "The same borrower, with no bursts at the lender",
             ATTAINMENT,
-            _bursty_pair(120, 60),
+            _bursty_pair(120, None),
         ),
         _busy_lender(experiment),
         _fast_changes(experiment),

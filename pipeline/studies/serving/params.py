@@ -8,6 +8,3 @@ from rackcast.models.specs.base import Positive, Spec
 class ServingParams(Spec):
     focus_load: Positive = Field(1.5, description="The load of the figures that show one case.")
     sizing_loads: tuple[Positive, ...] = Field((1, 2), description="Loads for which fleets are sized.")
-    ablation_loads: tuple[Positive, ...] = Field(
-        (1, 2), description="Loads at which techniques are switched."
-    )

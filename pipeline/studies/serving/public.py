@@ -60,9 +60,9 @@ def serve_trace(job: Job) -> dict[str, list[Row]]:
 SECTIONS = (
     Section(
         "Serving recorded requests",
-        f"Up to the first {MOST_REQUESTS:,} requests of each trace, on H100s. A trace of one tenant is served by "
-        "Llama-3 8B on the smallest fleet that meets the targets. One of several takes the models of "
-        "workload=multi_tenant in turn, on 8 GPUs.",
+        f"Up to the first {MOST_REQUESTS:,} requests of each trace, on H100s. A trace of one tenant is "
+        "served by Llama-3 8B on the smallest fleet that meets the targets. One of several takes the models "
+        "of workload=multi_tenant in turn, on 8 GPUs.",
         steps=(Step("serve_traces", "simulated_runs", serve_trace, (TRACES,), shards=trace_shards),),
         figures=(
             Figure(

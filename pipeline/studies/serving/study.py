@@ -8,9 +8,9 @@ from rackcast.pipeline.workflow.study import Figure, Section, Step, Study
 
 FLEETS = Section(
     "The fewest GPUs",
-    "Each tenant gets the tensor parallelism and replicas that it needs, and the cluster shrinks until one misses "
-    "its targets. Offloading is modelled: no measured run of it was available. peer_offload is DynamoServe-style, "
-    "reconstructed from that paper's abstract.",
+    "Each tenant gets the tensor parallelism and replicas that it needs, and the cluster shrinks until one "
+    "misses its targets. Offloading is modelled: no measured run of it was available. peer_offload is "
+    "DynamoServe-style, reconstructed from that paper's abstract.",
     steps=(
         Step(
             "size_fleets", "simulated_runs", policies.size_fleets, (t.FLEETS,), shards=policies.sizing_shards
@@ -30,8 +30,8 @@ FLEETS = Section(
 )
 LOADS = Section(
     "Latency against load",
-    "Every policy gets the same requests. With a GPU for each tenant, dedicated, static and elastic are the same; "
-    "with fewer, dedicated leaves tenants out, and their requests count as missed.",
+    "Every policy gets the same requests. With a GPU for each tenant, dedicated, static and elastic are the "
+    "same; with fewer, dedicated leaves tenants out, and their requests count as missed.",
     steps=(
         Step("sweep_load", "simulated_runs", policies.sweep_load, (t.LOADS,), shards=policies.cluster_shards),
     ),
@@ -80,7 +80,8 @@ TECHNIQUES = Section(
         Figure(
             "memory",
             "Where the memory is",
-            "Stranded memory is idle, unwanted by its owner, and closed to others. Unmet demand is what waiting requests need.",
+            "Stranded memory is idle, unwanted by its owner, and closed to others. Unmet demand is what "
+            "waiting requests need.",
             "simulated",
             t.MEMORY,
             figures.draw_memory,
@@ -88,7 +89,8 @@ TECHNIQUES = Section(
         Figure(
             "techniques",
             "Each technique's share of the gain",
-            "Shapley values over all 16 combinations, from static shares placed in turn. Placement and migration are the two halves of the third technique.",
+            "Shapley values over all 16 combinations, from static shares placed in turn. Placement and "
+            "migration are the two halves of the third technique.",
             "simulated",
             t.SHARES,
             figures.draw_shares,
@@ -96,7 +98,8 @@ TECHNIQUES = Section(
         Figure(
             "shift",
             "A shift in demand",
-            "The busier half of the tenants hands 80% of its requests to the quieter half, under peer_offload.",
+            "The busier half of the tenants hands 80% of its requests to the quieter half, under "
+            "peer_offload.",
             "simulated",
             t.SHIFT,
             figures.draw_shift,
@@ -146,7 +149,8 @@ SECURITY = Section(
         Figure(
             "security",
             "Offloading under each security mode",
-            "Llama-3 70B beside a lightly used GPU; ten Llama-3 8B models on one GPU. A B200 gets the H100's memory.",
+            "Llama-3 70B beside a lightly used GPU; ten Llama-3 8B models on one GPU. A B200 gets the "
+            "H100's memory.",
             "projected",
             t.SECURED,
             figures.draw_security,

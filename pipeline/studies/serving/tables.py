@@ -26,7 +26,8 @@ FLEETS = Table(
 )
 MEMORY = Table(
     "serving_memory",
-    "GiB over all GPUs, each second. `fragmented` is slack in blocks and slabs; `free` is idle but not stranded.",
+    "GiB over all GPUs, each second. `fragmented` is slack in blocks and slabs; `free` is idle but not "
+    "stranded.",
     {
         "policy": str,
         **dict.fromkeys(
@@ -37,12 +38,12 @@ MEMORY = Table(
 SWITCHES = Table(
     "serving_switches",
     "Every combination of the three techniques, from static shares placed in turn.",
-    {"load": float, "offloading": bool, "shared_pool": bool, "placement": bool, "migration": bool, **OUTCOME},
+    {"demand": str, "offloading": bool, "shared_pool": bool, "placement": bool, "migration": bool, **OUTCOME},
 )
 SHARES = Table(
     "serving_technique_shares",
     "Each technique's Shapley share of the gain in SLO attainment.",
-    {"load": float, "technique": str, "gain_points": float},
+    {"demand": str, "technique": str, "gain_points": float},
 )
 SHIFT = Table(
     "serving_shift",
@@ -93,13 +94,15 @@ SECURED = Table(
 )
 TRACES = Table(
     "serving_traces",
-    "Recorded requests: one tenant on the smallest fleet that meets the targets, or several under each policy.",
+    "Recorded requests: one tenant on the smallest fleet that meets the targets, or several under each "
+    "policy.",
     {"trace": str, "tenants": int, "policy": str, "sized": bool, **OUTCOME},
 )
 
 RUNS = Table(
     "serving_validation",
-    "Each measured value of serving_runs.csv, predicted with its fold, or its whole source, left out of the fit.",
+    "Each measured value of serving_runs.csv, predicted with its fold, or its whole source, left out of the "
+    "fit.",
     {
         **dict.fromkeys(("run_id", "source_id", "gpu", "engine", "model", "metric"), str),
         "headline": bool,
@@ -129,7 +132,8 @@ POWER = Table(
 )
 TOLLS = Table(
     "serving_security_validation",
-    "The inference rows of confidential.csv that were not fitted. Slowdowns are confidential over plain time.",
+    "The inference rows of confidential.csv that were not fitted. Slowdowns are confidential over plain "
+    "time.",
     {
         **dict.fromkeys(("source_id", "mode", "config", "metric"), str),
         "measured_slowdown": float,

@@ -11,6 +11,7 @@ from rackcast.models.serving.arrivals import generate
 from rackcast.models.serving.latency import Latencies
 from rackcast.models.serving.run import Run, Traffic, simulate
 from rackcast.models.serving.tenants import workload_of
+from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GIB, MS
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.studies.serving.cases import Row, at_load, outcome
@@ -39,13 +40,17 @@ def follow_memory(job: Job) -> dict[str, pd.DataFrame]:
     return {MEMORY.name: pd.concat(frames)}
 
 
-def ablation_shards(experiment: Experiment) -> list[Shard]:
-    return [Shard(f"{load:g}", {"load": load}) for load in experiment.params.ablation_loads]
+def ablation_shards(_: Experiment) -> list[Shard]:
+    return [Shard("steady"), Shard("shifting")]
 
 
 def ablate(job: Job) -> dict[str, list[Row]]:
-    rows, attainment, load = [], {}, job.args["load"]
-    scenario, traffic = at_load(job.experiment, load, {"serving_policy": "static"})
+    rows, attainment, case = [], {}, {"demand": job.name}
+    scenario, traffic = at_load(
+        job.experiment, job.experiment.params.focus_load, {"serving_policy": "static"}
+    )
+    if job.name == "shifting":
+        traffic = _shifted(*at_load(job.experiment, 1.0, {}))
     for switches in product((False, True), repeat=len(TECHNIQUES)):
         on = dict(zip(TECHNIQUES, switches, strict=True))
         policy = scenario.serving_policy.changed(
@@ -55,11 +60,10 @@ def ablate(job: Job) -> dict[str, list[Row]]:
             coordinated=on["placement"],
             migration=on["migration"],
         )
-        rows.append({"load": load} | on | outcome(simulate(scenario.changed(serving_policy=policy), traffic)))
+        rows.append(case | on | outcome(simulate(scenario.changed(serving_policy=policy), traffic)))
         attainment[frozenset(name for name in on if on[name])] = rows[-1]["slo_attainment"]
     shares = [
-        {"load": load, "technique": name, "gain_points": 100 * shapley(attainment, name)}
-        for name in TECHNIQUES
+        {**case, "technique": name, "gain_points": 100 * shapley(attainment, name)} for name in TECHNIQUES
     ]
     return {SWITCHES.name: rows, SHARES.name: shares}
 
@@ -70,14 +74,14 @@ def shapley(values: dict[frozenset[str], float], name: str) -> float:
     return fmean(values[others | {name}] - values[others] for others in before)
 
 
-def shift_demand(job: Job) -> dict[str, list[Row]]:
+def _shift_s(scenario: Scenario) -> float:
+    return workload_of(scenario).duration_s / 2
+
+
+def _shifted(scenario: Scenario, before: Traffic) -> Traffic:
     """Replicas are placed for the demand before the shift, as an operator would have placed them."""
-    scenario, before = at_load(job.experiment, 1.0, {"serving_policy": "peer_offload"})
-    workload = workload_of(scenario)
-    workload, shift_s = (
-        workload.changed(duration_s=2 * workload.duration_s, requests=None),
-        workload.duration_s / 2,
-    )
+    shift_s = _shift_s(scenario)
+    workload = workload_of(scenario).changed(duration_s=4 * shift_s, requests=None)
     ranked = sorted(before.services, key=lambda service: -service.rate_per_s)
     busy, quiet = ranked[: len(ranked) // 2], ranked[len(ranked) // 2 :]
     gained_per_s = (1 - RATE_KEPT) * sum(service.rate_per_s for service in busy) / len(quiet)
@@ -85,8 +89,12 @@ def shift_demand(job: Job) -> dict[str, list[Row]]:
         replace(one, rate_steps=((shift_s, RATE_KEPT if one in busy else 1 + gained_per_s / one.rate_per_s),))
         for one in before.services
     ]
-    traffic = Traffic(services, generate(workload, services, scenario.seed), forecast=before.requests)
-    rows = []
+    return Traffic(services, generate(workload, services, scenario.seed), forecast=before.requests)
+
+
+def shift_demand(job: Job) -> dict[str, list[Row]]:
+    scenario, before = at_load(job.experiment, 1.0, {"serving_policy": "peer_offload"})
+    traffic, shift_s, rows = _shifted(scenario, before), _shift_s(scenario), []
     for migration in (False, True):
         run = simulate(
             scenario.changed(serving_policy=scenario.serving_policy.changed(migration=migration)), traffic

@@ -76,13 +76,15 @@ def findings(tables: Tables) -> list[Finding]:
             f"Serving, out of sample, has median errors of {medians}.", "measured and modelled", headline=True
         ),
         Finding(
-            f"Serving power has a median error of {power_errors.median():.1%}; {(power_errors <= POWER_TARGET).sum()} of "
-            f"{len(power)} rows are within {POWER_TARGET:.0%}, and the worst is {power_errors.max():.0%} off.",
+            f"Serving power has a median error of {power_errors.median():.1%}; "
+            f"{(power_errors <= POWER_TARGET).sum()} of {len(power)} rows are within {POWER_TARGET:.0%}, and "
+            f"the worst is {power_errors.max():.0%} off.",
             "measured and modelled",
         ),
         Finding(
-            f"Confidential inference times have a median error of {time_errors.median():.1%} over {len(tolls)} rows, given "
-            f"the measured plain time. The model explains a median {added_share:.0%} of the added time.",
+            f"Confidential inference times have a median error of {time_errors.median():.1%} over "
+            f"{len(tolls)} rows, given the measured plain time. The model explains a median "
+            f"{added_share:.0%} of the added time.",
             "measured and modelled",
         ),
     ]
@@ -90,8 +92,8 @@ def findings(tables: Tables) -> list[Finding]:
 
 SECTION = Section(
     "Serving",
-    "Each benchmark is simulated request by request. Engine overheads are fitted with the row's source and model "
-    "left out together. The power and confidential rows took no part in any fit.",
+    "Each benchmark is simulated request by request. Engine overheads are fitted with the row's source and "
+    "model left out together. The power and confidential rows took no part in any fit.",
     steps=(
         Step("validate_serving", "validate", compare_runs, (t.RUNS, t.ACCURACY)),
         Step("validate_serving_power", "validate", compare_power_and_tolls, (t.POWER, t.TOLLS)),

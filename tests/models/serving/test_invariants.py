@@ -70,9 +70,8 @@ def check_memory(run):
         if replica.stream_bytes:
             assert all(size_bytes > 0 for _, _, size_bytes in streamed_legs(replica))
     lent = [lease for pool in run.cluster.pools for lease in pool.lent if lease.contents != "parked_kv"]
-    assert sum(lease.size_bytes for lease in lent) == sum(
-        l.size_bytes for one in replicas for l in one.leases
-    )  # noqa: E741
+    borrowed = [lease for replica in replicas for lease in replica.leases]
+    assert sum(lease.size_bytes for lease in lent) == sum(lease.size_bytes for lease in borrowed)
 
 
 def check_links(run):

@@ -1,0 +1,80 @@
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rackcast.models.errors import InputError
+from rackcast.traces.detection import read_input
+from rackcast.traces.request_traces import read_request_table
+
+HEADER = "arrival_s,tenant,input_tokens,output_tokens\n"
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    path = tmp_path / "requests.txt"
+    path.write_text(text, encoding=encoding)
+    return read_request_table(path)
+
+
+def test_real_traces_give_their_expected_totals(samples):
+    for row in pd.read_csv(samples / "expected" / "requests.csv").to_dict("records"):
+        ingested = read_input(samples / row.pop("file"))
+        assert ingested.kind == "requests"
+        assert {key: ingested.reading.summaries[0][key] for key in row} == pytest.approx(row, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.5000000,10,2\n2023-11-17 "
+        "00:00:01.0,30,4\n",
+        '{"timestamp": 500, "input_length": 10, "output_length": 2}\n\n'
+        '{"timestamp": 2000, "input_length": 30, "output_length": 4, "hash_ids": [1]}\n',
+        "My requests\r\n\r\nOutput Tokens;Arrival (ms);Input Tokens\r\n4;1500,5;30\r\n2;0,5;10\r\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_each_layout_gives_the_same_requests(tmp_path, text, encoding):
+    frame, warnings = read(tmp_path, text, encoding)
+    assert frame.to_numpy().tolist() == [[0, "default", 10, 2], [pytest.approx(1.5), "default", 30, 4]]
+    assert not warnings
+
+
+def test_burstgpt_names_its_models_and_counts_its_failures(tmp_path):
+    header = "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
+    rows = (
+        "5,a,2,ChatGPT,400,20,420,Conversation log\n45,,1,GPT-4,90,0,90,API log\n50,,3,GPT-4,7,8,15,API log\n"
+    )
+    frame, (warning,) = read(tmp_path, header + rows)
+    assert frame.to_numpy().tolist() == [[0, "ChatGPT", 400, 20], [45, "GPT-4", 7, 8]]
+    assert "1 failed" in warning
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (HEADER + "0,a,10,2\n1,a,-3,2\n", "line 3: input_tokens"),
+        (HEADER + "0,a,10,2\n1,,3,2\n", "line 3: the tenant is blank"),
+        (HEADER + "0,a,10,2\n1700000000000,a,3,2\n", "line 3: .*milliseconds"),
+        (HEADER + "0,a,10,0\n", "no request has both"),
+        ("arrival_s,input_tokens\n0,1\n", "no column output_tokens"),
+        ('{"timestamp": 0, "input_length": 1, "output_length": 2}\n{"timestamp": 5, "inp', "line 2: .*JSON"),
+        ('{"timestamp": 0, "input_length": 1}\n', "line 1: .*output_length"),
+    ],
+)
+def test_a_damaged_trace_is_refused_with_its_line(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, text)
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 10**6), st.sampled_from("abé"), st.integers(1, 10**5), st.integers(1, 999)),
+        min_size=1,
+    )
+)
+def test_no_request_is_lost_in_any_order(tmp_path, rows):
+    frame, _ = read(tmp_path, HEADER + "".join(",".join(map(str, row)) + "\n" for row in rows))
+    first = min(rows)[0]
+    assert frame.arrival_s.is_monotonic_increasing
+    assert sorted(frame.itertuples(index=False)) == sorted((at - first, *rest) for at, *rest in rows)
