@@ -68,6 +68,15 @@ def _row(entry: Result, objective: str) -> Result:
     }
 
 
+def _budget_row(option: Result, objective: str) -> Result:
+    row = {
+        name: cell
+        for name, cell in _row(option, objective).items()
+        if name not in ("GiB", "most memory", "MFU")
+    }
+    return {"GPUs": option["gpus"], "limit W": option["power_limit_w"], **row}
+
+
 def _spread(entries: Sequence[Result], most: int) -> list[Result]:
     """Evenly spaced, with both ends."""
     picks = {round(index * (len(entries) - 1) / (most - 1)) for index in range(most)}
@@ -94,9 +103,7 @@ def show_search(result: Result, console: Console) -> None:
         f"{result['plans_feasible']:,} fit; bounds ruled out the rest. {result['search_cpu_s']:.1f} CPU s.\n"
     )
     if options := result.get("budget_options"):
-        rows = [
-            {"GPUs": one["gpus"], "limit W": one["power_limit_w"], **_row(one, objective)} for one in options
-        ]
+        rows = [_budget_row(one, objective) for one in options]
         print_rows(
             console, rows, f"Within the budget, {result['gpus']:,} GPUs at {result['power_limit_w']:g} W win"
         )

@@ -152,7 +152,7 @@ class Space:
         if level == Level.PIPELINE:
             pp = nodes.pp[:, None]
             acts = (pp > 1) | (options["schedule"] == ONE_F_ONE_B) | (not self._is_auto("schedule"))
-            return acts & (pp * options["vpp"] <= self.runs.model.layers + END_SLOTS)
+            return acts & (options["vpp"] <= (self.runs.model.layers + END_SLOTS) // pp)
         if level == Level.OVERLAP:
             # The parent has every overlap on that it can have, so these are the plans with fewer.
             tp_on, ep_on = nodes.tp_overlap[:, None], nodes.ep_overlap[:, None]
@@ -167,8 +167,9 @@ class Space:
 
     def fan_out(self, level: Level, parents: Plans) -> Array:
         """At most how many children each parent has."""
-        shape = len(parents), len(self.options[level][LEVEL_KEYS[level][0]])
-        return np.broadcast_to(self._allowed(level, parents), shape).sum(axis=1)
+        first, kinds = distinct_rows([parents.pp, parents.tp_overlap, parents.ep_overlap])
+        shape = len(first), len(self.options[level][LEVEL_KEYS[level][0]])
+        return np.broadcast_to(self._allowed(level, take(parents, first)), shape).sum(axis=1)[kinds]
 
     def any_plan(self) -> dict[str, Any] | None:
         one_for_each_depth = take(self.layouts, np.unique(self.layouts.pp, return_index=True)[1])

@@ -19,11 +19,9 @@ from rackcast.pipeline.workflow.study import Job, Rows
 
 def _in_order(rows: pd.DataFrame, column: str, order: list[str], *then: str) -> pd.DataFrame:
     """By case as first met, then by `column` in the order given."""
-    places = {
-        "case_place": pd.factorize(rows["case"])[0],
-        "place": rows[column].map({name: place for place, name in enumerate(order)}),
-    }
-    return rows.assign(**places).sort_values([*places, *then], kind="stable")
+    places = {name: place for place, name in enumerate(order)}
+    rows = rows.assign(case_place=pd.factorize(rows["case"])[0], place=rows[column].map(places))
+    return rows.sort_values(["case_place", "place", *then], kind="stable")
 
 
 def _beside(rows: pd.DataFrame, baselines: pd.DataFrame, *keys: str) -> pd.DataFrame:

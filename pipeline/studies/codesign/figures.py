@@ -1,6 +1,6 @@
 """The co-design study's figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from rackcast.pipeline.figures.style import GUIDE, PROJECTED, colours, panels, shared_legend
+from rackcast.pipeline.figures.style import GREY, GUIDE, PROJECTED, YELLOW, colours, panels, shared_legend
 from rackcast.pipeline.studies.codesign.points import KNOBS
 
 MARKS = "osD^vP*Xh<"
+# These keep their colours from figure to figure.
+FABRICS = ("two_tier_hbd8", "two_tier_hbd64", "two_tier_hbd128", "full_flat_optical")
+
+
+def _colours(names: Iterable[str]) -> dict[str, str]:
+    names = list(names)
+    assigned = colours([*FABRICS, *names] if set(names) <= set(FABRICS) else names)
+    return {name: GREY if colour == YELLOW else colour for name, colour in assigned.items()}
+
+
+def _line(axes: Axes, x: np.ndarray, y: np.ndarray, label: str, colour: str) -> None:
+    axes.plot(x, y, color=colour, label=label, **PROJECTED)
 
 
 def _groups(frame: pd.DataFrame, column: str) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -46,31 +58,25 @@ def _panel_pairs(figure: Figure, count: int) -> list[tuple[Axes, Axes]]:
 
 
 def scaling(frame: pd.DataFrame, figure: Figure) -> None:
-    colour, cases = colours(frame["topology"]), list(_groups(frame, "case"))
+    colour, cases = _colours(frame["topology"]), list(_groups(frame, "case"))
     for (rate, share), (case, rows) in zip(_panel_pairs(figure, len(cases)), cases, strict=True):
         for topology, line in _groups(rows, "topology"):
-            gpus, style = _numbers(line, "gpus"), PROJECTED | {"color": colour[topology], "label": topology}
-            rate.plot(gpus, _numbers(line, "tokens_per_s") / 1e6, **style)
-            share.plot(gpus, 100 * _numbers(line, "share_of_flat"), **style)
+            gpus = _numbers(line, "gpus")
+            _line(rate, gpus, _numbers(line, "tokens_per_s") / 1e6, topology, colour[topology])
+            _line(share, gpus, 100 * _numbers(line, "share_of_flat"), topology, colour[topology])
         rate.set(title=case, ylabel="Million tokens/s", ylim=(0, None))
-        share.set(ylabel="Throughput (% of the flat fabric's)")
+        share.set(ylabel="Share of FullFlat's (%)")
         for axes in (rate, share):
             _doubling_axis(axes, _numbers(rows, "gpus"), "GPUs")
     shared_legend(figure)
 
 
 def changes(frame: pd.DataFrame, figure: Figure) -> None:
-    colour, knobs = colours(frame["case"]), list(_groups(frame, "knob"))
+    colour, knobs = _colours(frame["case"]), list(_groups(frame, "knob"))
     units = {knob.name: knob.unit for knob in KNOBS}
     for axes, (knob, rows) in zip(panels(figure, len(knobs), sharey=True), knobs, strict=True):
         for case, line in _groups(rows, "case"):
-            axes.plot(
-                _numbers(line, "value"),
-                _numbers(line, "speedup"),
-                color=colour[case],
-                label=case,
-                **PROJECTED,
-            )
+            _line(axes, _numbers(line, "value"), _numbers(line, "speedup"), case, colour[case])
         axes.axhline(1, **GUIDE)
         _doubling_axis(axes, _numbers(rows, "value"), f"{knob[0].upper()}{knob[1:]} ({units[knob]})")
     figure.axes[0].set_ylabel("Throughput over the base system's")
@@ -81,7 +87,7 @@ def _grouped_bars(
     axes: Axes, rows: pd.DataFrame, category: str, series: str, value: str, decimals: int = 1
 ) -> None:
     categories, lines = list(dict.fromkeys(rows[category])), list(_groups(rows, series))
-    height, colour = 0.8 / max(len(lines), 1), colours(rows[series])
+    height, colour = 0.8 / max(len(lines), 1), _colours(rows[series])
     for index, (name, line) in enumerate(lines):
         places = [categories.index(one) + (index + 0.5) * height - 0.4 for one in line[category]]
         values = _numbers(line, value)
@@ -104,18 +110,17 @@ def features(frame: pd.DataFrame, figure: Figure) -> None:
 
 
 def near_best(frame: pd.DataFrame, figure: Figure) -> None:
-    colour, cases = colours(sorted(frame["topology"])), list(_groups(frame, "case"))
+    colour, cases = _colours(frame["topology"]), list(_groups(frame, "case"))
     for axes, (case, rows) in zip(panels(figure, len(cases), sharey=True), cases, strict=True):
-        for topology, line in sorted(_groups(rows, "topology"), key=lambda pair: pair[0]):
-            style = PROJECTED | {"marker": "", "color": colour[topology], "label": topology}
-            axes.plot(_numbers(line, "rank"), _numbers(line, "loss_percent"), **style)
+        for topology, line in _groups(rows, "topology"):
+            _line(axes, _numbers(line, "rank"), _numbers(line, "loss_percent"), topology, colour[topology])
         axes.set(title=case, xscale="log", xlabel="Rank of the plan")
-    figure.axes[0].set_ylabel("Throughput lost against the best plan (%)")
+    figure.axes[0].set_ylabel("Throughput lost (%)")
     shared_legend(figure)
 
 
 def systems(frame: pd.DataFrame, figure: Figure) -> None:
-    colour, models = colours(frame["system"]), list(_groups(frame, "model"))
+    colour, models = _colours(frame["system"]), list(_groups(frame, "model"))
     for axes, (model, rows) in zip(panels(figure, len(models)), models, strict=True):
         for place, (system, row) in enumerate(_groups(rows, "system")):
             axes.plot(

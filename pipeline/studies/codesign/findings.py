@@ -35,14 +35,17 @@ def scaling(tables: Tables) -> list[Finding]:
     every = tables[SCALING.name]
     rows, found = every.dropna(subset="share_of_flat"), []
     largest = rows[rows["gpus"] == rows["gpus"].max()] if len(rows) else rows
-    for topology, own in largest.groupby("topology", sort=False):
+    for topology in largest["topology"].unique():
+        own = largest[largest["topology"] == topology]
         if (own["share_of_flat"] != 1).any():
             gains = _for_each(own, lambda row: f"{1 / row['share_of_flat'].iloc[0] - 1:.0%}")
             text = f"On {own['gpus'].iloc[0]:,} equal GPUs, FullFlat's gain over {topology} is {gains}."
             found.append(_finding(text, headline=topology == "two_tier_hbd64"))
     if len(largest):
         lost = _for_each(largest, lambda own: f"{1 - own['goodput'].max():.0%}")
+        limits = _for_each(largest, lambda own: own.sort_values("tokens_per_s")["time_limit"].iloc[-1])
         found.append(_finding(f"At that size, failures and checkpoints take {lost} of the wall time."))
+        found.append(_finding(f"On the fastest fabric there, a step's largest overhead is {limits}."))
     blank = every[every["tokens_per_s"].isna()]
     if len(blank):
         sizes = _for_each(blank, lambda own: f"{_listed(f'{n:,}' for n in own['gpus'].unique())} GPUs")
@@ -99,29 +102,31 @@ def near_best(tables: Tables) -> list[Finding]:
     return [_finding(f"The plan ranked {last['rank'].iloc[0]:,} loses {losses}.")]
 
 
+def _each_first(rows: pd.DataFrame, by: str, template: str, key: str = "case") -> str:
+    """For each case, the row that is lowest in one column, put into words."""
+    return _for_each(rows, lambda own: template.format_map(own.sort_values(by).iloc[0]), key)
+
+
 def money(tables: Tables) -> list[Finding]:
     systems, roadmap, found = tables[SYSTEMS.name].dropna(subset="tokens_per_s"), tables[ROADMAP.name], []
-
-    def cheapest(own: pd.DataFrame) -> str:
-        row = own.sort_values("cost_usd_per_billion_tokens").iloc[0]
-        return f"{row['system']} (${row['cost_usd_per_billion_tokens']:,.0f} a billion)"
-
-    def first(rank: str) -> Callable[[pd.DataFrame], str]:
-        return lambda own: "{upgrade} ({gain_percent:+.0f}%)".format(
-            **own.sort_values(rank).iloc[0].to_dict()
-        )
-
     if len(systems):
-        found.append(_finding(f"The cheapest tokens come from {_for_each(systems, cheapest, 'model')}."))
+        cost = "cost_usd_per_billion_tokens"
+        cheapest = _each_first(
+            systems, cost, "{system} (${cost_usd_per_billion_tokens:,.0f} a billion)", "model"
+        )
+        found.append(_finding(f"The cheapest tokens come from {cheapest}."))
     if len(roadmap):
-        flat = roadmap[roadmap["upgrade"] == "FullFlat"]
-        changes = _for_each(flat, lambda own: f"{own['cost_change_percent'].iloc[0]:+.0f}%")
-        per_usd = _for_each(roadmap, first("rank_by_gain_per_usd"))
-        found += [
-            _finding(f"The largest gain comes from {_for_each(roadmap, first('rank_by_gain'))}."),
-            _finding(f"The upgrade that gains most throughput for its price is {per_usd}.", headline=True),
+        ranks, upgrade = ("rank_by_gain", "rank_by_gain_per_usd"), "{upgrade} ({gain_percent:+.0f}%)"
+        most, per_usd = (_each_first(roadmap, rank, upgrade) for rank in ranks)
+        found.append(_finding(f"The largest gain comes from {most}."))
+        found.append(_finding(f"The upgrade that gains most for its price is {per_usd}.", headline=True))
+    if len(flat := roadmap[roadmap["upgrade"] == "FullFlat"]):
+        changes = _each_first(flat, "case", "{cost_change_percent:+.0f}%")
+        found.append(
             _finding(
-                f"At the prices given, FullFlat changes the cost of a token by {changes}.", headline=True
-            ),
-        ]
+                f"At the prices given, FullFlat adds {flat['capital_percent'].mean():.0f}% to capital, and "
+                f"changes the cost of a token by {changes}.",
+                headline=True,
+            )
+        )
     return found

@@ -14,7 +14,7 @@ from rackcast.pipeline.studies.codesign.tables import NEAR_BEST, SEARCHES
 from rackcast.pipeline.workflow.study import Job
 
 Row = dict[str, Any]
-RANKS_KEPT = 40
+RANKS_KEPT = 16
 FIGURES = (
     "tokens_per_s",
     "mfu",
