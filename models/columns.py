@@ -16,8 +16,8 @@ T = TypeVar("T")
 class Columns:
     """`Columns(gpus).hbm_gib` is each GPU's capacity, or a scalar if there is one GPU. None reads as NaN."""
 
-    def __init__(self, specs: Sequence[object], **values: Array) -> None:
-        self._specs = specs
+    def __init__(self, specs: Sequence[object], _rows: Array = slice(None), **values: Array) -> None:
+        self._specs, self._rows = specs, _rows
         self.__dict__.update(values)
 
     def __getattr__(self, name: str) -> Array:
@@ -25,12 +25,21 @@ class Columns:
             raise AttributeError(name)
         values = [getattr(spec, name) for spec in self._specs]
         column = np.array([np.nan if value is None else value for value in values])
-        self.__dict__[name] = column[0] if len(values) == 1 else column
+        self.__dict__[name] = column[0] if len(values) == 1 else column[self._rows]
         return self.__dict__[name]
 
+    def _known(self) -> dict[str, Array]:
+        return {name: value for name, value in self.__dict__.items() if not name.startswith("_")}
+
     def with_values(self, **values: Array) -> "Columns":
-        known = {name: value for name, value in self.__dict__.items() if name != "_specs"}
-        return Columns(self._specs, **{**known, **values})
+        return Columns(self._specs, self._rows, **self._known() | values)
+
+    def at(self, rows: Array) -> "Columns":
+        if len(self._specs) == 1:
+            return self
+        return Columns(
+            self._specs, np.arange(len(self._specs))[self._rows][rows], **take(self._known(), rows)
+        )
 
 
 def take(table: T, rows: Array) -> T:
@@ -38,6 +47,8 @@ def take(table: T, rows: Array) -> T:
     node: Any = table
     if isinstance(node, np.ndarray):
         node = node[..., rows] if node.ndim else node
+    elif isinstance(node, Columns):
+        node = node.at(rows)
     elif isinstance(node, dict):
         node = {name: take(value, rows) for name, value in node.items()}
     elif isinstance(node, tuple):

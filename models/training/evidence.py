@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rackcast.models.security.support import security_evidence, security_warnings
 from rackcast.models.specs.calibration import GENERIC
+from rackcast.models.specs.faults import Faults
 from rackcast.models.specs.gpu import Gpu
 from rackcast.models.specs.scenario import Scenario
 
@@ -87,8 +88,11 @@ def evidence(scenario: Scenario) -> Evidence:
     interval = scenario.calibration.errors.intervals.get(
         kind_of_run(scenario.model.moe_layers > 0, has_profile)
     )
+    ignored = (
+        [] if scenario.faults == Faults() else ["faults.* is ignored here: `rackcast simulate` applies it."]
+    )
     return Evidence(
         level,
-        [warning for _, warning in gaps] + security_warnings(scenario),
+        [warning for _, warning in gaps] + security_warnings(scenario) + ignored,
         (min(interval.low, 1), max(interval.high, 1)) if interval else None,
     )

@@ -85,8 +85,10 @@ def _exposed_sends_s(runs: Runs, slowest: Work, whole: Work) -> Array:
     total_s = 2 * send_s * plan.vpp
     lost = contention(pair, sm_contention(runs.links, "send_recv", send_bytes(runs), pair))
     overlapped_s = total_s - np.minimum(total_s, slowest.time_s) * (1 - lost)
+    # Filling and draining go round the ring once for each virtual stage, with nothing to hide behind.
+    ends_s = 2 * (plan.pp * plan.vpp - 1) * send_s
     has_slack = (plan.schedule == INTERLEAVED) | (plan.schedule == GPIPE)
-    return (runs.microbatches - 1) * np.where(has_slack, overlapped_s, blocking_s) + trip_s
+    return (runs.microbatches - 1) * np.where(has_slack, overlapped_s, blocking_s) + ends_s
 
 
 def _one_f_one_b_s(runs: Runs, stages: Stages, work: dict[str, Work], whole: Work) -> Array:
@@ -102,7 +104,7 @@ def _one_f_one_b_s(runs: Runs, stages: Stages, work: dict[str, Work], whole: Wor
     time_s = sum(counts[kind] * work[kind].time_s for kind in work)
     forward_s = sum(counts[kind] * work[kind].forward_s for kind in work)
     after_s = whole.time_s - before_s - time_s
-    # Warm-up forwards run while the first microbatch is downstream, and cool-down backwards while the last is.
+    # Forwards fill the wait for the first microbatch to come back, and backwards the wait for the last.
     spare = np.minimum(runs.plan.pp - 1 - stages.index, runs.microbatches - 1)
     waits_s = np.maximum(after_s - spare * forward_s, 0) + np.maximum(
         after_s - spare * (time_s - forward_s), 0

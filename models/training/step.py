@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from rackcast.models.columns import Array
 from rackcast.models.kernels import KernelCost, mean_visible_keys
 from rackcast.models.training import data_parallel, host_traffic
 from rackcast.models.training.layers import PARTS
 from rackcast.models.training.pipeline import pipeline
 from rackcast.models.training.runs import Runs
+from rackcast.models.transfers import transfers_share_a_cipher
 from rackcast.models.units import MS
 
 # Backward makes two products for each of the forward's.
@@ -29,10 +32,12 @@ def step_time(runs: Runs) -> Step:
     waits = host_traffic.offload_waits(runs, stage)
     # DP traffic also hides behind the waits for offloaded data.
     passes_s = (stage.forward_s + waits.forward_s, stage.time_s - stage.forward_s + waits.backward_s)
+    # One cipher serves all of a GPU's transfers, so gradients can't hide behind the layers' own traffic.
+    free_share = np.maximum(1 - transfers_share_a_cipher(runs.links) * stage.transfer_s / stage.time_s, 0)
     breakdown_s = dict(zip(PARTS, microbatches * stage.parts_s, strict=True)) | {
         "pp": flow.sends_s,
         "bubble": flow.bubble_s,
-        "dp": data_parallel.exposed_time_s(runs, replication, *passes_s),
+        "dp": data_parallel.exposed_time_s(runs, replication, *(free_share * pass_s for pass_s in passes_s)),
         "optimizer": replication.optimizer.time_s,
         "offload": microbatches * (waits.forward_s + waits.backward_s) + waits.optimizer_s,
         "host": runs.shared.step_overhead_ms * MS + host_traffic.input_time_s(runs),

@@ -49,7 +49,7 @@ def fitting_rows(published: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
         bare=source.isin(BARE_GEMM_SOURCES),
         sustained=source.isin(SUSTAINED_SOURCES),
     )
-    added = _own_rows(own).assign(assumed="", note="")[[*described.columns, "groups", "hbm_bytes"]]
+    added = _own_rows(own).assign(assumed="", note="")[[*described.columns, "groups"]]
     return pd.concat([described, added.astype(described.dtypes.to_dict())], ignore_index=True)
 
 

@@ -101,12 +101,16 @@ def _softened(residuals: Array) -> Array:
 
 
 def fit(
-    blocks: Mapping[str, Block[Any]], residuals: Callable[[dict[str, Values]], Array], weights: Array
+    blocks: Mapping[str, Block[Any]],
+    residuals: Callable[[dict[str, Values]], Array],
+    weights: Array,
+    stacks: bool = False,
 ) -> dict[str, dict[str, Any]]:
     """Each block's fitted spec for every node, by the node's own name.
 
     `residuals` takes each block's parameters as columns, and gives each row's error in units of the noise.
     A row's error may depend only on its own row, so one evaluation gives a whole column of derivatives.
+    With `stacks`, it also takes several trials end to end, which costs little more than one.
     """
     offsets = {name: _Offsets(block) for name, block in blocks.items()}
     edges = np.cumsum([block.size for block in offsets.values()])
@@ -117,26 +121,33 @@ def fit(
     def values_at(unknowns: Array) -> dict[str, Array]:
         return {name: offsets[name].row_values(part) for name, part in parts(unknowns).items()}
 
-    def errors(values: dict[str, Array]) -> Array:
-        columns = {
-            name: dict(zip(blocks[name].names, table.T, strict=True)) for name, table in values.items()
-        }
-        return np.sqrt(weights) * _softened(residuals(columns))
+    def errors(*trials: dict[str, Array]) -> Array:
+        """A row for each trial."""
+        if len(trials) > 1 and not stacks:
+            return np.vstack([errors(trial) for trial in trials])
+        tables = {name: np.hstack([trial[name].T for trial in trials]) for name in blocks}
+        columns = {name: dict(zip(blocks[name].names, table, strict=True)) for name, table in tables.items()}
+        return np.sqrt(weights) * _softened(residuals(columns).reshape(len(trials), -1))
 
     def jacobian(unknowns: Array) -> Array:
-        values = values_at(unknowns)
-        base, pieces = errors(values), []
-        for name, table in values.items():
-            nudges = 1 + DIFFERENCE_STEP * np.eye(table.shape[1])
-            changes = np.stack([errors(values | {name: table * nudge}) - base for nudge in nudges], axis=1)
-            slopes = changes / DIFFERENCE_STEP * offsets[name].slopes(table)
+        values, pieces = values_at(unknowns), []
+        nudged = [
+            values | {name: table * nudge}
+            for name, table in values.items()
+            for nudge in 1 + DIFFERENCE_STEP * np.eye(table.shape[1])
+        ]
+        base, *changed = errors(values, *nudged)
+        ends = np.cumsum([table.shape[1] for table in values.values()])
+        changes = np.split((np.array(changed) - base).T / DIFFERENCE_STEP, ends[:-1], axis=1)
+        for (name, table), change in zip(values.items(), changes, strict=True):
+            slopes = change * offsets[name].slopes(table)
             pieces.append((offsets[name].row_reach[:, :, None] * slopes[:, None, :]).reshape(len(base), -1))
         return np.vstack([np.hstack(pieces), np.eye(edges[-1])])
 
     # One thread is faster on matrices this small, and gives the same digits on any number of cores.
     with threadpool_limits(1):
         solution = least_squares(
-            lambda unknowns: np.concatenate([errors(values_at(unknowns)), unknowns]),
+            lambda unknowns: np.concatenate([errors(values_at(unknowns))[0], unknowns]),
             np.zeros(edges[-1]),
             jacobian,
             ftol=1e-3,

@@ -1,11 +1,12 @@
 """Fits each framework's profile to step times and memory, on top of the kernel and network fits."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from rackcast.models.columns import Array, Columns
+from rackcast.models.columns import Array, Columns, take
 from rackcast.models.specs.calibration import (
     GENERIC,
     ArchitectureRates,
@@ -22,6 +23,7 @@ from rackcast.pipeline.prediction.training import Run, memory_gib, run_of
 
 # Assumed: dense layouts move by about 5% between releases of one framework.
 TIME_NOISE = MEMORY_NOISE = 0.03
+MEASURED_COLUMNS = ["step_time_s", "peak_memory_gib", "status"]
 MEMORY_PARAMETERS = (
     "activation_factor",
     "fragmentation",
@@ -87,19 +89,22 @@ def _fit(
         shared=Columns([start.shared]),
     )
 
-    is_reference = runs.device.gpu.architecture == REFERENCE_ARCHITECTURE
+    @cache
+    def repeated(length: int) -> tuple[Runs, Columns, pd.DataFrame]:
+        copies = np.arange(length) % len(listed)
+        return take(started, copies), take(logged, copies), rows[MEASURED_COLUMNS].iloc[copies]
 
     def residuals(values: dict[str, Values]) -> Array:
+        table, kinds, observed = repeated(len(next(iter(values["profile"].values()))))
         if "architecture" in values:
+            is_reference = table.device.gpu.architecture == REFERENCE_ARCHITECTURE
             values["architecture"] = {
                 k: np.where(is_reference, 1.0, v) for k, v in values["architecture"].items()
             }
-        trial = replace(
-            started, **{name: getattr(started, name).with_values(**values[name]) for name in values}
-        )
-        return (_memory_residuals if for_memory else _time_residuals)(trial, logged, rows)
+        trial = replace(table, **{name: getattr(table, name).with_values(**values[name]) for name in values})
+        return (_memory_residuals if for_memory else _time_residuals)(trial, kinds, observed)
 
-    fitted = fit(blocks, residuals, groups.weights(rows, groups.run_groups(rows)))
+    fitted = fit(blocks, residuals, groups.weights(rows, groups.run_groups(rows)), stacks=True)
     return SoftwareFit(
         profiles=start.profiles | fitted["profile"],
         architectures=start.architectures | fitted.get("architecture", {}),

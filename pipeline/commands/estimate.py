@@ -9,7 +9,6 @@ import numpy as np
 from rich.console import Console
 
 from rackcast.models.columns import Array
-from rackcast.models.economics.training_cost import checkpoint_bytes, training_cost
 from rackcast.models.power.fields import power_warnings
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.security import Security
@@ -18,10 +17,10 @@ from rackcast.models.training.evidence import evidence
 from rackcast.models.training.memory import peak_memory, stage_memory, usable_bytes
 from rackcast.models.training.powered import powered_step
 from rackcast.models.training.runs import Runs
+from rackcast.models.training.search.pricing import run_cost
 from rackcast.models.training.secured import tuned
 from rackcast.models.training.stages import all_stages, microbatches_in_flight
 from rackcast.models.training.step import model_flops_utilisation
-from rackcast.models.transfers import host_copy_time_s
 from rackcast.models.units import GIB
 from rackcast.pipeline.estimate_display import show_estimate
 from rackcast.pipeline.output import show_sweep
@@ -86,9 +85,7 @@ def _memory_warnings(scenario: Scenario, memory: Result) -> list[str]:
         return []
     needed_gib, held_gib = memory["second_tier_memory_gib"], scenario.hardware.second_tier_gib
     if needed_gib > held_gib:
-        return [
-            f"Offloading needs {needed_gib:.0f} GiB of second-tier memory a GPU, and there are {held_gib:.0f}."
-        ]
+        return [f"Offloading needs {needed_gib:.0f} GiB of second-tier memory for a GPU, of {held_gib:.0f}."]
     return [
         f"This plan needs {memory['peak_memory_gib']:.1f} GiB of {memory['usable_memory_gib']:.1f}. "
         "Try plan.recompute=full, plan.zero_stage=3, a larger plan.tp or plan.pp, or `rackcast search`."
@@ -100,8 +97,7 @@ def estimate_scenario(scenario: Scenario) -> Result:
     runs = tuned(Runs.of(scenario))
     step, trust, memory = powered_step(runs), evidence(scenario), _memory_fields(runs)
     time_s = _one(step.time_s)
-    copy_s = host_copy_time_s(runs.links, checkpoint_bytes(scenario) / scenario.topology.gpus)
-    cost = training_cost(scenario, time_s, _one(step.energy_j), copy_s)
+    cost = run_cost(runs, time_s, _one(step.energy_j))
     return {
         "step_time_s": time_s,
         "step_time_interval_s": trust.interval and [time_s * ratio for ratio in trust.interval],

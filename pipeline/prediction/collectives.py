@@ -1,6 +1,7 @@
 """Predicts rows like those of collectives.csv."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from rackcast.models.specs.scenario import Scenario
 from rackcast.models.transfers import Interconnect, transfer_time_s
 from rackcast.models.units import US
 from rackcast.pipeline.config.catalogue import DEFAULTS
+from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.config.validation import validated
 from rackcast.pipeline.prediction.rows import Names, Row, each_row, fabric_of, given, with_errors
 
@@ -29,6 +31,13 @@ class Collective:
     @property
     def kind(self) -> str:
         return f"{self.collective} {self.algorithm}"
+
+
+@cache
+def _check_kind(collective: str, algorithm: str) -> None:
+    """Priced alone first, so that an unknown name is its row's error and not the whole table's."""
+    links = Interconnect.of(load_scenario())
+    transfer_time_s(links, collective, 1.0, place(links.fabric, 2), algorithm)
 
 
 def collective_of(row: Row, names: Names) -> Collective:
@@ -57,9 +66,7 @@ def collective_of(row: Row, names: Names) -> Collective:
     built = Collective(
         scenario, row["collective"], NCCL_ALGORITHMS.get(algorithm, algorithm), float(row["size_bytes"])
     )
-    # Priced alone first, so that an unknown collective or algorithm is this row's error and not the table's.
-    links = Interconnect.of(scenario)
-    transfer_time_s(links, built.collective, built.size_bytes, place(links.fabric, gpus), built.algorithm)
+    _check_kind(built.collective, built.algorithm)
     return built
 
 

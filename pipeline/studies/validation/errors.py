@@ -82,7 +82,7 @@ def _breakdown(every: pd.DataFrame) -> Iterator[dict[str, Any]]:
 
 def ranking(steps: pd.DataFrame) -> pd.DataFrame:
     rows = []
-    for (group, gpus), plans in steps[steps["source_id"] == RANKING_SOURCE].groupby(["group", "size"]):
+    for (group, _), plans in steps[steps["source_id"] == RANKING_SOURCE].groupby(["group", "size"]):
         if len(plans) > 1:
             losses = plans["measured"] / plans["measured"].min() - 1
             picked = {

@@ -15,7 +15,7 @@ def accuracy(known: Tables) -> list[Finding]:
     dense, moe = both["Dense step time"], both["MoE step time"]
     steps = headline(known[tables.STEP_TIMES.name]).query("quantity == 'Dense step time'")
     missed = [
-        f"{row['quantity']} ({row['statistic']} {row['result']:.1%}, target {100 * row['target']:.3g}%)"
+        f"{row['quantity']} ({row['statistic']} {row['result']:.1%}, not {100 * row['target']:.3g}%)"
         for row in targets[~targets["met"]].to_dict("records")
     ]
     return [

@@ -1,5 +1,6 @@
 """Ingest the measured tables, calibrate, predict every row, and compare."""
 
+from rackcast.pipeline.studies.serving import validation as serving_validation
 from rackcast.pipeline.studies.validation import (
     errors,
     figures,
@@ -88,7 +89,7 @@ STUDY = Study(
         Section(
             "Predicted against measured",
             "Error is |predicted / measured - 1|. Out of sample means five folds of whole groups: source and "
-            "model for runs, provider for collectives, and shape for kernels. The model is refitted for each.",
+            "model for runs, provider for collectives, and shape for kernels. Each fold has its own fit.",
             steps=STEPS,
             figures=_AGAINST_MEASURED,
             shows=(tables.TARGETS,),
@@ -126,5 +127,6 @@ STUDY = Study(
             findings=findings.decisions,
         ),
         simulated.SECTION,
+        serving_validation.SECTION,
     ),
 )

@@ -19,7 +19,7 @@ def _measured(kind: str, **more: type) -> Table:
 MEASURED_RUNS = _measured("training_runs")
 MEASURED_MEMORY = _measured("training_memory")
 MEASURED_COLLECTIVES = _measured("collectives")
-MEASURED_KERNELS = _measured("kernels", flash2=bool, bare=bool, sustained=bool, groups=int, hbm_bytes=float)
+MEASURED_KERNELS = _measured("kernels", flash2=bool, groups=int)
 
 _FIT = {"part": str, "left_out": str, "section": str, "owner": str, "parameter": str, "value": float}
 HARDWARE_FITS = Table("hardware_fits", "Fitted: kernel and link rates, without each fold or source.", _FIT)

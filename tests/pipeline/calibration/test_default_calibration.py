@@ -1,0 +1,80 @@
+"""The committed calibration is what the data gives today, and its error out of sample has not grown."""
+
+import pandas as pd
+import pytest
+
+from rackcast.models.specs.calibration import Calibration, SoftwareFit
+from rackcast.pipeline.calibration.kernels import fit_kernels
+from rackcast.pipeline.calibration.network import fit_network
+from rackcast.pipeline.calibration.software import fit_software
+from rackcast.pipeline.prediction.collectives import predict_collectives
+from rackcast.pipeline.prediction.kernels import predict_kernels
+from rackcast.pipeline.prediction.rows import Names
+from rackcast.pipeline.prediction.training import predict_training
+from rackcast.pipeline.studies.validation import fits
+from rackcast.pipeline.studies.validation.errors import headline
+
+pytestmark = pytest.mark.filterwarnings("ignore::rackcast.pipeline.prediction.rows.PredictionWarning")
+
+PARTS = {
+    "kernels": (fit_kernels, predict_kernels),
+    "network": (fit_network, predict_collectives),
+    "software": (fit_software, predict_training),
+}
+
+
+@pytest.fixture(scope="module")
+def ingested():
+    return fits.ingest(None)
+
+
+def refitted(part, rows):
+    """The committed calibration, with one part fitted afresh from its priors."""
+    committed = Names().calibration.changed(software=SoftwareFit())
+    fit = PARTS[part][0](rows, Names(calibration=committed), getattr(Calibration(), part))
+    return committed.changed(**{part: fit})
+
+
+def out_of_sample(part, ingested):
+    table, predict = fits.split(part, ingested), PARTS[part][1]
+    folds = [table.folds == fold for fold in sorted(set(table.folds))]
+    assert all(set(table.groups[fold]).isdisjoint(table.groups[~fold]) for fold in folds)
+    predicted = pd.concat(
+        predict(table.rows[fold], Names(calibration=refitted(part, table.rows[~fold]))) for fold in folds
+    )
+    return headline(table.rows.join(predicted))
+
+
+def error(rows, column):
+    return (rows[f"predicted_{column}"] / rows[column] - 1).abs()
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_the_committed_fit_is_not_stale(part, ingested):
+    fresh = getattr(refitted(part, fits.split(part, ingested).rows), part)
+    flat_fresh, flat_committed = (
+        pd.json_normalize(fit.model_dump()).iloc[0].to_dict()
+        for fit in (fresh, getattr(Names().calibration, part))
+    )
+    assert flat_committed == pytest.approx(flat_fresh, rel=0.01), "Run `make calibration`."
+
+
+def test_kernel_error_has_not_grown(ingested):
+    assert (
+        error(out_of_sample("kernels", ingested).query("source_id != 'rackcast'"), "time_us").mean() < 0.065
+    )
+
+
+def test_collective_error_has_not_grown(ingested):
+    rows = out_of_sample("network", ingested)
+    assert error(rows[rows["size_bytes"] >= 2**20], "time_us").mean() < 0.12
+    assert error(rows, "time_us").median() < 0.065
+
+
+def test_step_time_and_memory_errors_have_not_grown(ingested):
+    rows = out_of_sample("software", ingested)
+    is_moe = rows["model"].map(lambda name, names=Names(): names.model(name).moe_layers > 0)
+    assert error(rows[~is_moe], "step_time_s").mean() < 0.09
+    assert error(rows[is_moe], "step_time_s").median() < 0.14
+    assert error(rows, "peak_memory_gib").median() < 0.075
+    assert (rows["predicted_status"] == rows["status"]).mean() > 0.92

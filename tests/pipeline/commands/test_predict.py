@@ -1,0 +1,80 @@
+import pandas as pd
+import pytest
+
+import rackcast
+from rackcast.traces import measured
+
+NEVER_READ = [
+    *("source_id", "cluster_id", "run_id", "reported_metric", "reported_value", "strict", "assumed", "note"),
+    *("step_time_s", "peak_memory_gib", "status", "time_us"),
+]
+RUNS = "gpu,gpus,model,seq_len,global_batch,tp,framework\n"
+
+
+def as_text(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+@pytest.mark.parametrize("name", ["training_runs", "training_memory", "collectives", "kernels"])
+def test_every_row_is_predicted_from_its_description_alone(cli, tmp_path, name):
+    original = as_text(measured.path_of(name))
+    original.drop(columns=NEVER_READ, errors="ignore")[::-1].to_csv(tmp_path / "bare.csv", index=False)
+    assert cli("predict", measured.path_of(name), "--output", tmp_path / "whole.csv")[0] == 0
+    rackcast.predict(tmp_path / "bare.csv", output=tmp_path / "out.csv", models=measured.path_of("models"))
+    whole, bare = as_text(tmp_path / "whole.csv"), as_text(tmp_path / "out.csv")[::-1].reset_index(drop=True)
+    added = [column for column in whole if column.startswith("predicted_")]
+    assert whole[original.columns].equals(original)
+    assert set(whole["error"]) == {""}
+    assert added and (whole[added] != "").all(axis=None)
+    assert whole[added].equals(bare[added])
+
+
+def test_a_row_matches_the_estimate_and_bad_rows_keep_their_place(tmp_path):
+    rows = [
+        "NVIDIA H100 80GB HBM3,8,llama3_8b,4096,64,2,NeMo",
+        "h100_sxm,8,llama3_8b,4096,64,3,nemo",
+        "h100_sxm,8,llama3_8bb,4096,64,2,nemo",
+        "h100_sxm,eight,llama3_8b,4096,64,2,nemo",
+        "h100_sxm,8,llama3_8b,4096,64,2,homemade",
+    ]
+    (tmp_path / "runs.csv").write_text(RUNS + "\n".join(rows))
+    result = rackcast.predict(tmp_path / "runs.csv")
+    good, impossible, misspelt, unreadable, unknown = result["predictions"]
+    plan = ("workload.global_batch=64", "plan.tp=2")
+    estimate = rackcast.estimate(*plan, "software=nemo")
+    assert good["predicted_step_time_s"] == pytest.approx(estimate["step_time_s"])
+    assert good["predicted_peak_memory_gib"] == pytest.approx(estimate["peak_memory_gib"])
+    assert unknown["predicted_step_time_s"] == pytest.approx(rackcast.estimate(*plan)["step_time_s"])
+    assert "homemade" in " ".join(result["warnings"])
+    assert "plan.tp=2 or 4" in impossible["error"]
+    assert "Did you mean llama3_8b" in misspelt["error"]
+    assert "eight" in unreadable["error"] and unreadable["predicted_step_time_s"] is None
+
+
+def test_a_models_table_adds_shapes(tmp_path):
+    (tmp_path / "runs.csv").write_text(RUNS + "h100_sxm,8,mine,4096,64,1,\nh100_sxm,8,llama2_7b,4096,64,1,\n")
+    (tmp_path / "models.csv").write_text(
+        "model,layers,hidden,ffn_hidden,heads,vocab\nmine,32,4096,11008,32,32000\n"
+    )
+    mine, same = rackcast.predict(tmp_path / "runs.csv", models=tmp_path / "models.csv")["predictions"]
+    assert mine == same and mine["error"] == ""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        RUNS + "h100_sxm,8,nothing,4096,64,1,",
+        "gpu,gpus,collective,size_bytes\nh100_sxm,8,gossip,64",
+        "gpu,op,dtype,m\nh100_sxm,gemm,bf16,8",
+    ],
+)
+def test_a_table_with_no_usable_row_still_gets_its_reasons(tmp_path, text):
+    (tmp_path / "table.csv").write_text(text)
+    result = rackcast.predict(tmp_path / "table.csv")
+    assert result["predicted"] == 0 and result["predictions"][0]["error"]
+
+
+def test_the_input_is_never_overwritten(cli, tmp_path):
+    (table := tmp_path / "runs.csv").write_text(text := RUNS + "h100_sxm,8,llama3_8b,4096,64,1,\n")
+    assert cli("predict", table, "--output", table)[0] == 2
+    assert table.read_text() == text
