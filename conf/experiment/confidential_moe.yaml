@@ -10,6 +10,7 @@ choices:
   software: megatron_core
   topology.gpus: 256
   workload.global_batch: 512
+  plan.offload: none
 axes:
   topology: [rail_optimized, full_flat]
   security: [none, link_gcm]

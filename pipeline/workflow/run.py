@@ -32,8 +32,8 @@ class SavedConfig(Spec):
 
     format_version: Literal[1]
     experiment: str
-    overrides: list[str] = []  # noqa: RUF012  (a record: `experiments` already holds their effect)
-    config_dir: str | None = None
+    overrides: list[str]  # only a record: `experiments` already holds their effect
+    config_dir: str | None  # unless it is ./conf
     experiments: dict[str, dict[str, Any]]
     definitions: Definitions
 
@@ -56,7 +56,7 @@ class Run:
             format_version=1,
             experiment=self.name,
             overrides=list(self.overrides),
-            config_dir=str(config_dir) if config_dir else None,
+            config_dir=None if config_dir in (None, Path("conf").absolute()) else str(config_dir),
             experiments={experiment.name: experiment.to_config() for experiment in self.experiments},
             definitions=definitions,
         ).model_dump(mode="json")
@@ -99,7 +99,9 @@ def definitions_of(experiment: Experiment) -> Definitions:
     defaults = chosen_groups(first, catalogue)
     definitions: Definitions = {}
     for group in sorted(SCENARIO_GROUPS, key=lambda group: group != "workload"):  # tenants name models
-        names = {defaults[group]} | (named & catalogue.names(group))
+        # A parameter may name the calibration that the run writes, which is no input of it.
+        wanted = set(experiment.axis(group, None)) if group == "calibration" else named
+        names = {defaults[group]} | (wanted & catalogue.names(group))
         definitions[group] = {name: catalogue.definition(group, name) for name in sorted(names)}
         named |= set(_texts(definitions[group])) if group == "workload" else set()
     return {group: definitions[group] for group in SCENARIO_GROUPS}

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rackcast.models.errors import InputError
-from rackcast.pipeline.config.catalogue import Catalogue
+from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.config.grid import Grid
 from rackcast.pipeline.workflow import layout
@@ -60,7 +60,7 @@ def _store(folder: Path, table: Mapping[str, Any], frame: pd.DataFrame) -> None:
 
 def _experiment(task: Mapping[str, Any], config: Mapping[str, Any]) -> Experiment:
     saved = config["experiments"][task["experiment"]]
-    own_folder = Path(config["config_dir"]) if config["config_dir"] else None
+    own_folder = open_catalogue(config["config_dir"]).own_folder
     return Experiment(
         task["experiment"],
         saved["study"],

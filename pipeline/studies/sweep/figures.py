@@ -1,8 +1,11 @@
 """Draws any sweep: bars for choices, lines along a numeric axis, a map for two, a band for more."""
 
+from itertools import compress
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from rackcast.pipeline.figures import style
@@ -68,6 +71,10 @@ def _draw(points: pd.DataFrame, figure: Figure, metrics: list[str]) -> None:
     style.shared_legend(figure, columns=2 if len(others) > 1 else 4)
 
 
+def _projected(points: pd.DataFrame) -> pd.Series:
+    return points.get("evidence", pd.Series(index=points.index)) == "projected"
+
+
 def _label(row: pd.Series, keys: list[str]) -> str:
     """A choice's name explains itself; a number needs its key."""
     parts = (
@@ -81,9 +88,11 @@ def _bars(points: pd.DataFrame, keys: list[str], metrics: list[str], figure: Fig
     labels = [_label(row, keys) for _, row in shown.astype(object).iterrows()]
     groups = shown[keys[0]] if keys else pd.Series(labels)
     panels = style.panels(figure, len(metrics), sharey=True)
-    figure.set_figheight(1.3 + BAR_HEIGHT_IN * len(shown))
+    figure.set_figheight(1.5 + BAR_HEIGHT_IN * len(shown))
     for axes, metric in zip(panels, metrics, strict=True):
         bars = axes.barh(range(len(shown)), shown[metric], color=groups.map(style.colours(groups)).tolist())
+        for bar in compress(bars, _projected(shown)):
+            bar.set(hatch="///", edgecolor="white", linewidth=0)
         axes.bar_label(bars, [readable(value) for value in shown[metric]], padding=3, fontsize=8)
         axes.set_xlabel(LABELS[metric])
         axes.margins(x=0.25, y=0.02)
@@ -91,15 +100,24 @@ def _bars(points: pd.DataFrame, keys: list[str], metrics: list[str], figure: Fig
         axes.grid(axis="y", visible=False)
     panels[0].set_yticks(range(len(shown)), labels)
     panels[0].invert_yaxis()
+    if _projected(shown).any():
+        mark = Patch(
+            facecolor=style.GREY, hatch="///", edgecolor="white", label="projected: no measurement covers it"
+        )
+        figure.legend(handles=[mark], loc="outside lower right")
     if len(shown) < len(points):
         panels[0].set_ylabel(f"The first {len(shown)} of {len(points):,} points")
 
 
 def _lines(axes: Axes, points: pd.DataFrame, along: str, others: list[str], metric: str) -> None:
-    marks = style.MODELLED if points[along].nunique() <= MAX_MARKED_VALUES else {}
     for _, line in points.groupby(others, sort=False) if others else [((), points)]:
         label = _label(line.astype(object).iloc[0], others) if others else None
-        axes.plot(line.set_index(along)[metric].sort_index(), label=label, **marks)
+        look = dict(style.MODELLED)
+        if _projected(line).any():
+            label, look = f"{label or ''} (projected)", dict(style.PROJECTED)
+        if points[along].nunique() > MAX_MARKED_VALUES:
+            look["marker"] = ""
+        axes.plot(line.set_index(along)[metric].sort_index(), label=label, **look)
     _finish(axes, points, along, metric)
 
 

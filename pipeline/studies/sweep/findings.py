@@ -34,7 +34,12 @@ def _findings(points: pd.DataFrame, goals: list[Goal]) -> list[Finding]:
     axes, good = varied_axes(points), usable(points)
     distinct = [goal for goal in goals if good[goal[0]].nunique() > (len(good) > 1 and goal != goals[0])]
     best = [_best(good, axes, goal) for goal in distinct]
-    return [*best, *_effects(good, axes, goals[0][0]), *_left_out(points, good)]
+    return [
+        *best,
+        *_fastest_plan(good, goals[0][0]),
+        *_effects(good, axes, goals[0][0]),
+        *_left_out(points, good),
+    ]
 
 
 def _basis(points: pd.DataFrame) -> Basis:
@@ -47,8 +52,17 @@ def _best(points: pd.DataFrame, axes: list[str], goal: Goal) -> Finding:
     best = points.sort_values(column, ascending=not more_is_better, kind="stable").head(1)
     row = best.astype(object).iloc[0]
     where = f", at {readable(dict(row[axes]))}" if axes else ""
-    plan = f", with plan {row[FIRST_ANSWER]}" if pd.notna(row[FIRST_ANSWER]) and name == "Fastest" else ""
-    return Finding(f"{name}: {readable(row[column])} {unit}{where}{plan}.", _basis(best), headline=True)
+    return Finding(f"{name}: {readable(row[column])} {unit}{where}.", _basis(best), headline=True)
+
+
+def _fastest_plan(points: pd.DataFrame, column: str) -> Iterator[Finding]:
+    best = (
+        points.dropna(subset=[FIRST_ANSWER, column])
+        .sort_values(column, ascending=False, kind="stable")
+        .head(1)
+    )
+    for plan in best[FIRST_ANSWER]:
+        yield Finding(f"The plan with the most throughput is `{plan}`.", _basis(best))
 
 
 def _effects(points: pd.DataFrame, axes: list[str], column: str) -> Iterator[Finding]:
@@ -65,7 +79,7 @@ def _effects(points: pd.DataFrame, axes: list[str], column: str) -> Iterator[Fin
             text = (
                 f"{axis}={readable(values[-1])} gives {span} times the throughput of {readable(values[0])}."
             )
-            yield Finding(text, _basis(pd.concat(ends)))
+            yield Finding(text, _basis(pd.concat(ends)), headline=True)
 
 
 def _left_out(points: pd.DataFrame, good: pd.DataFrame) -> Iterator[Finding]:

@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from rackcast import InputError
@@ -122,3 +125,15 @@ def test_each_set_of_overrides_has_its_own_folder():
 def test_other_snakemake_config_keys_are_refused():
     with pytest.raises(InputError, match='overrides="hardware=h200_sxm"'):
         requested_run({"experiment": "smoke", "hardware": "h200_sxm"})
+
+
+def test_the_calibration_that_a_run_writes_is_no_input_of_it():
+    shutil.rmtree("conf")
+    request = {"experiment": "smoke", "overrides": ["plan.name=lab"]}
+    before = requested_run(request).to_config()
+    Path("conf/calibration/lab").mkdir(parents=True)
+    assert requested_run(request).to_config() == before
+    assert (
+        "lab"
+        in requested_run(request | {"overrides": "calibration=lab"}).to_config()["definitions"]["calibration"]
+    )
