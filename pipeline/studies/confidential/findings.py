@@ -43,7 +43,8 @@ def training_findings(tables: Tables) -> list[Finding]:
     published = tables[t.PUBLISHED_TRAINING.name].throughput_lost
     caveat = (
         f"Published eight-GPU training runs lose {_span(published)} of their throughput. They can't be "
-        "reproduced from what they state, so read the figures for one server as the least that a mode costs."
+        "reproduced from what they state. The model loses that much only where launches limit a step, so "
+        "read its figures for one server as the least that a mode costs."
     )
     found.append(Finding(caveat, "measured", headline=True))
     unfit = baselines[baselines.step_time_s.isna()]

@@ -5,6 +5,8 @@ from typing import Any
 from rackcast.models.economics.ownership import gpu_hour_usd
 from rackcast.models.errors import InputError
 from rackcast.models.security.support import security_evidence
+from rackcast.models.specs.calibration import GENERIC
+from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.replaying.replayer import Replayer
 from rackcast.pipeline.studies.confidential.cases import Row, is_supported
 from rackcast.pipeline.studies.confidential.tables import REPLAYS
@@ -23,9 +25,14 @@ _PARTS = {
 }
 
 
+def _can_run(scenario: Scenario) -> bool:
+    """A trace's `generic` GPU is an old one that we have no file for, not a design of the user's."""
+    return scenario.hardware.architecture != GENERIC and is_supported(scenario)
+
+
 def _replay_row(replayer: Replayer, mode: str, settings: dict[str, Any]) -> Row:
     moves = [{}, *({"hardware": hardware} for hardware in STAND_INS)]
-    move = next((move for move in moves if is_supported(replayer.scenario({**move, "security": mode}))), {})
+    move = next((move for move in moves if _can_run(replayer.scenario({**move, "security": mode}))), {})
     scenario = replayer.scenario({**move, "security": mode, **settings})
     secure, _ = replayer.replay(scenario)
     plain, _ = replayer.replay(replayer.scenario({**move, "security": "none"}))
