@@ -51,7 +51,9 @@ def _why_unknown(probe: Probe) -> str:
         return "is empty. Export or copy it again"
     if probe.head[257:262] == b"ustar":
         return "is a tar archive. Unpack it"
-    default = "is in no format that Rackcast reads (see docs/files.md). If it is a table, check its header"
+    default = (
+        "is in no format that Rackcast reads (see `rackcast ingest --help`). If a table, check its header"
+    )
     return next((cause for magic, cause in _OTHER_KINDS.items() if probe.head.startswith(magic)), default)
 
 

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from rackcast.models.errors import InputError
 from rackcast.pipeline.output import plain, print_fields, print_rows, print_warnings, progress
-from rackcast.traces.detection import Ingested, find_inputs, read_input
+from rackcast.traces.detection import Ingested, all_formats, find_inputs, read_input
 
 MAX_COLUMNS = 7  # in the table of several files; --json has them all
 MAX_ERRORS_SHOWN = 10
@@ -45,6 +45,7 @@ def ingest(*paths: Path | str) -> list[dict[str, Any]]:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, gzipped or not, or a folder")
+    parser.epilog = "formats:\n" + "\n".join(sorted(f"  {f.kind:<19}{f.description}" for f in all_formats()))
 
 
 def run(args: Namespace) -> list[dict[str, Any]]:

@@ -48,7 +48,7 @@ def findings(made: Tables) -> Sequence[Finding]:
             row["error_after"] > row["error_before"]
         )
         found.append(Finding(text + worse, "measured and modelled", headline=True))
-    saved = f"Your calibration is saved. To use it, add to any command: {usage['overrides'].iloc[0]}"
+    saved = f"Your calibration is saved. Use it with: {usage['overrides'].iloc[0]}"
     return [*found, Finding(saved, "measured and modelled", headline=True)]
 
 
