@@ -21,6 +21,9 @@ class StageWriter:
         self._gathers, self._reductions = sweeps(runs, parts.weights, parts.transformer_layers)
         self._regathers = bool(data_parallel.gathers_every_microbatch(runs))
         self._always_reduces = bool(data_parallel.reduces_every_microbatch(runs))
+        # Only a pipeline with overlap leaves a microbatch's reductions running into its next pass.
+        runs_on = self._plan["pp"] > 1 and data_parallel.overlaps(runs).item()
+        self._waits_after_backward = self._always_reduces and not runs_on
         self._gradient_pass = WEIGHT_GRADIENT if self._plan["schedule"] == "zero_bubble" else BACKWARD
         self._program = Program()
         self._gathering: dict[int, list[int]] = {}
@@ -46,8 +49,7 @@ class StageWriter:
         is_last = each.microbatch == self._microbatches - 1
         reduces = direction == self._gradient_pass and (is_last or self._always_reduces)
         regathers = self._regathers and direction != WEIGHT_GRADIENT
-        # Without a pipeline, the framework waits for a microbatch's reductions as its backward pass ends.
-        if self._always_reduces and self._plan["pp"] == 1:
+        if self._waits_after_backward:
             self._finish_reductions()
         if regathers:
             self._begin_gathers(layers[:1], direction)

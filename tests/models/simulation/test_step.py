@@ -196,3 +196,10 @@ def test_a_disagreement_is_split_into_causes_that_sum_to_it(build):
     assert sum(found.shares.values()) == pytest.approx(step.step_time_s / analytical.time_s.item() - 1)
     assert max(found.shares, key=lambda cause: abs(found.shares[cause])) == "pipeline"
     assert "8 virtual stages" in found.explanation
+
+
+@pytest.mark.parametrize("plan", [f"{DENSE} plan.zero_stage=3", f"{PIPELINED} plan.vpp=2 plan.zero_stage=2"])
+def test_overlap_changes_when_bytes_move_but_not_how_many(build, plan):
+    on, off = (simulate_step(build(f"{plan} plan.dp_overlap={overlap}")) for overlap in ("true", "false"))
+    assert on.sent_bytes("scaleup") == pytest.approx(off.sent_bytes("scaleup"), rel=1e-6)
+    assert on.step_time_s < off.step_time_s
