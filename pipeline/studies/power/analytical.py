@@ -22,6 +22,13 @@ from rackcast.pipeline.studies.power.tables import LIMITS, RUNS, SCALING, SENDS
 from rackcast.pipeline.workflow.study import Job, Table
 
 MEGA = 1e6
+TWO_SERVERS = {
+    "topology.gpus": 16,
+    "topology.gpus_per_node": 8,
+    "topology.scaleup_domain": 8,
+    "workload.global_batch": 8,
+    MICRO_BATCH: 1,
+}
 ONLY_THE_FASTEST = {"search.top": 1, "search.front_slowdown": 1, "plan.offload": "none", MICRO_BATCH: "auto"}
 
 
@@ -97,14 +104,14 @@ def _limit_rows(runs: pd.DataFrame, layouts: list[Setup]) -> pd.DataFrame:
 
 
 def _send_rows(setup: Setup) -> list[dict[str, Any]]:
-    rows, gpus = [], setup.settings["topology.gpus"]
+    rows = []
     for nic, tp, split in product(setup.experiment.axis(NIC), TP_DEGREES, (True, False)):
         changes = {
             NIC: nic,
             "plan.sequence_parallel": split and tp > 1,
             "software.splits_pipeline_sends": split,
         }
-        piped = Setup(setup.experiment, setup.settings, Layout(tp, max(gpus // max(TP_DEGREES), 2)))
+        piped = Setup(setup.experiment, setup.settings | TWO_SERVERS, Layout(tp, pp=2))
         if scenario := piped.runnable(**changes):
             runs = Runs.of(scenario)
             size_bytes, time_s = pipeline.send_bytes(runs).item(), pipeline.send_time_s(runs).item()
@@ -123,8 +130,17 @@ def only_columns(table: Table, rows: Any) -> pd.DataFrame:
     return pd.DataFrame(rows).reindex(columns=list(table.columns))
 
 
+def _check_limits(groups: list[list[Setup]]) -> None:
+    """Each cluster skips the limits that its GPU doesn't accept. If nothing is left, that is a mistake."""
+    first = groups[0][0]
+    changes = [{LIMIT: limit_w} for limit_w in first.experiment.axis(LIMIT)]
+    if not any(layouts[0].runnable(False, False, **change) for layouts, change in product(groups, changes)):
+        first.scenario(False, False, **changes[0])  # raises, with the accepted range
+
+
 def run(job: Job) -> dict[str, pd.DataFrame]:
     groups, nics = setups(job.experiment), job.experiment.axis(NIC)
+    _check_limits(groups)
     runs = _priced([row for layouts in groups for setup in layouts for row in _variants(setup)])
     models = [layouts[0].where["model"] for layouts in groups]
     compared = [x[0] for x in groups if x[0].settings["hardware"] not in job.experiment.params.models_on]

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from rackcast.pipeline.figures.style import BLACK, GUIDE, MODELLED, WIDTH_IN, colours, panels, shared_legend
-from rackcast.pipeline.studies.power.drawing import by_panel, grouped_bars, label_rows, row_panels
+from rackcast.pipeline.studies.power.drawing import by_panel, grouped_bars, label_rows, row_panels, says_empty
 
 VARIANTS = {
     (False, False): "neither",
@@ -22,6 +22,8 @@ def at_first_nic(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _layouts(frame: pd.DataFrame, figure: Figure, column: str, label: str) -> None:
     frame = frame[frame["baseline"] & frame["fits"]]
+    if says_empty(frame, figure):
+        return
     palette = colours(frame["cluster"])
     for rows, axes in by_panel(frame, figure, "model", columns=2):
         main = at_first_nic(rows).set_index(["cluster", "layout"], drop=False)

@@ -12,6 +12,14 @@ from rackcast.pipeline.figures.style import WIDTH_IN, panels
 ROW_HEIGHT_IN = 0.2
 
 
+def says_empty(rows: pd.DataFrame, figure: Figure) -> bool:
+    """Other clusters, models and logs may leave a figure with no rows. It then says so."""
+    if rows.empty:
+        figure.set_size_inches(WIDTH_IN, 1.2)
+        figure.text(0.5, 0.4, "Nothing in this run applies here.", ha="center")
+    return rows.empty
+
+
 def by_panel(
     frame: pd.DataFrame, figure: Figure, key: str, columns: int = 3, **sharing: bool
 ) -> Iterator[tuple[pd.DataFrame, Axes]]:

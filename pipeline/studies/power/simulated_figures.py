@@ -17,7 +17,7 @@ from rackcast.pipeline.figures.style import (
     panels,
     shared_legend,
 )
-from rackcast.pipeline.studies.power.drawing import by_panel, row_panels
+from rackcast.pipeline.studies.power.drawing import by_panel, row_panels, says_empty
 
 PANEL_ROW_IN = 2.2
 _FAINT = {"waiting": "#DDDDDD", "other": GREY}
@@ -116,6 +116,8 @@ def each_gpu(frame: pd.DataFrame, figure: Figure) -> None:
 
 def placements(frame: pd.DataFrame, figure: Figure) -> None:
     rows = _in_order(frame, "placement")
+    if says_empty(rows, figure):
+        return
     rows["name"] = rows["model"] + rows["inlet_c"].map(" at {:g} C".format)
     titles = {
         "tokens_per_s": "Throughput (% over by slot)",

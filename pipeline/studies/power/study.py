@@ -97,7 +97,8 @@ POWER_LIMITS = Section(
     figures=(
         Figure(
             "limits", "Power limit against speed and energy",
-            "The solid line is the energy-time front. Past its labelled end, a lower limit costs both.",
+            "The solid line is the energy-time front. Past its labelled end, a lower limit costs both. "
+            "Each GPU is run at the limits that it accepts.",
             "modelled", t.LIMITS, analytical_figures.limits,
         ),
         Figure(

@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from rackcast.pipeline.figures.style import BLACK, BLUE, ORANGE, RED, WIDTH_IN, panels, shared_legend
-from rackcast.pipeline.studies.power.drawing import row_panels
+from rackcast.pipeline.studies.power.drawing import row_panels, says_empty
 
 MOST_GPUS = 64
 MOST_LOGS = 6
@@ -42,10 +42,12 @@ def each_gpu(frame: pd.DataFrame, figure: Figure) -> None:
 def over_time(frame: pd.DataFrame, figure: Figure) -> None:
     durations_s = frame.groupby("log", sort=False)["time_s"].max()
     logs = durations_s[durations_s > 0].nlargest(MOST_LOGS).index
-    every = iter(panels(figure, len(SENSOR_TITLES) * max(len(logs), 1)))
-    figure.set_size_inches(WIDTH_IN, 2 * max(len(logs), 1) + 0.7)
+    if says_empty(frame[frame["log"].isin(logs)], figure):
+        return
+    every = iter(panels(figure, len(SENSOR_TITLES) * len(logs)))
+    figure.set_size_inches(WIDTH_IN, 2 * len(logs) + 0.7)
     for log in logs:
         for (column, title), axes in zip(SENSOR_TITLES.items(), every, strict=False):
             for _, rows in frame[frame["log"] == log].groupby("gpu", sort=False):
                 axes.plot(rows["time_s"], rows[column], linewidth=0.7)
-            axes.set(title=_short(log), xlabel="Time (s)", ylabel=title)
+            axes.set(title=_short(log) if column == "temperature_c" else "", xlabel="Time (s)", ylabel=title)
