@@ -1,19 +1,21 @@
 """The power model against measurements that took no part in its fit."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rackcast.models.kernels import Device
+from rackcast.models.columns import Array
+from rackcast.models.kernels import Device, KernelCost
 from rackcast.models.power.steady import Machines, SteadyState
 from rackcast.models.power.thermal_fit import fit_thermal
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.workload import ELEMENT_BYTES
+from rackcast.models.training.layers import layer_costs
 from rackcast.models.training.powered import powered_step
 from rackcast.models.training.runs import Runs
+from rackcast.models.units import US
 from rackcast.pipeline.calibration.power import CLOCK_SWEEP_SOURCE, kernel_cost
 from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.prediction.kernels import Kernel
@@ -24,6 +26,7 @@ from rackcast.traces import measured
 TRAINING_SOURCE, KERNEL_SOURCE, CAP_SOURCE = "pgolf", "aiconfigurator", "mayr2026"
 TRAINING = "H100 training, given the step time"
 UNTIMED_TRAINING = "H100 training, from the config alone"
+LAYERS = "Our H100's whole layers, given their time"
 KERNELS = "H200 kernels, published"
 WHY_LEFT_OUT = {
     "pgolf": "Idle GPUs: neither training nor a kernel.",
@@ -51,6 +54,12 @@ def _settings(config: str) -> dict[str, str]:
     return {key: value for key, _, value in (part.partition("=") for part in config.split(";"))}
 
 
+def _power_in(time_s: float, scenario: Scenario, kernels: KernelCost, link_s: Array = 0.0) -> float:
+    """Mean power of predicted work that is done in a measured time."""
+    squeezed = kernels.slowed(np.minimum(time_s / kernels.time_s, 1.0))
+    return float(SteadyState(Machines.of([scenario]), squeezed, link_s, time_s).mean_power_w(time_s).item())
+
+
 def _training_power_w(row: Any) -> tuple[float, float]:
     """With the predicted kernels in the measured step time, and with the predicted step time too."""
     given = {key: round(float(value)) for key, value in _settings(row.config).items()}
@@ -69,9 +78,20 @@ def _training_power_w(row: Any) -> tuple[float, float]:
         {"plan.micro_batch": batch // (given["dp"] * given["grad_accum"]), "software": "generic"},
     )
     step, measured_s = powered_step(Runs.of(scenario)), given["tokens_per_step"] / row.throughput
-    kernels = step.state.kernels.slowed(np.minimum(measured_s / step.state.kernels.time_s, 1.0))
-    timed = replace(step.state, kernels=kernels, time_s=measured_s, wait_s=0.0, waiting_link_s=0.0)
-    return timed.mean_power_w(measured_s).item(), step.mean_power_w.item()
+    timed_w = _power_in(measured_s, scenario, step.unthrottled.kernels, step.unthrottled.transfer_s)
+    return timed_w, step.mean_power_w.item()
+
+
+def _layer_power_w(row: Any) -> float:
+    shape = {"hidden": row.k, "ffn_hidden": row.n, "heads": row.heads, "kv_heads": row.kv_heads}
+    scenario = load_scenario(
+        {f"model.{key}": int(value) for key, value in (shape | {"head_dim": row.head_dim}).items()},
+        {"topology.gpus": 1, "workload.seq_len": int(row.seq_len), "plan.micro_batch": int(row.batch)},
+        {"workload.global_batch": int(row.batch), "software.compiled": "compiled" in row.implementation},
+    )
+    layer = layer_costs(Runs.of(scenario))["dense"]
+    kernels = sum((*layer.forward.kernels.values(), *layer.backward.kernels.values()), KernelCost())
+    return _power_in(row.time_us * US, scenario, kernels)
 
 
 def _kernel_power_w(row: Any, scenario: Scenario) -> float:
@@ -148,10 +168,15 @@ def run(_: Job | None = None) -> dict[str, Any]:
         load_scenario("hardware=h200_sxm"),
     )
     timed_w, untimed_w = zip(*map(_training_power_w, training.itertuples()), strict=True)
+    layers = measured.load("own/kernels").query("op == 'layer_forward_backward'")
+    layers = layers.assign(
+        workload=layers["implementation"], config=layers["k"].map("hidden={:.0f}".format), note=""
+    )
     checked = pd.concat(
         [
             _family(TRAINING, training, timed_w),
             _family(UNTIMED_TRAINING, training, untimed_w),
+            _family(LAYERS, layers, [_layer_power_w(row) for row in layers.itertuples()]),
             _family(KERNELS, kernels, [_kernel_power_w(row, h200) for row in kernels.itertuples()]),
         ],
         ignore_index=True,
