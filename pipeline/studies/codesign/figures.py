@@ -40,6 +40,7 @@ def _doubling_axis(axes: Axes, values: np.ndarray, label: str) -> None:
     for value in np.unique(values)[::-1]:
         if not ticks or ticks[-1] / value > 1.5:
             ticks.append(value)
+    axes.set_xlim(values.min() / 1.2, values.max() * 1.2)  # also where no plan fits, and so nothing is drawn
     axes.set_xscale("log", base=2)
     axes.set_xticks(ticks)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
@@ -92,7 +93,7 @@ def _grouped_bars(
         places = [categories.index(one) + (index + 0.5) * height - 0.4 for one in line[category]]
         values = _numbers(line, value)
         bars = axes.barh(places, values, height, color=colour[name], label=name)
-        texts = [f"{round(one, decimals) + 0:.{decimals}f}" for one in values]
+        texts = ["" if np.isnan(one) else f"{round(one, decimals) + 0:.{decimals}f}" for one in values]
         axes.bar_label(bars, texts, padding=2, fontsize=7)
     axes.set_yticks(range(len(categories)), categories)
     axes.set_ylim(len(categories) - 0.5, -0.5)
