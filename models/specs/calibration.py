@@ -105,9 +105,11 @@ class StepRates(Spec):
     step_overhead_ms: float = fitted(10, 0.5, 200, "Data loading, logging and synchronisation in a step.")
     fragmentation: float = fitted(0.05, 0.005, 0.5, "Memory lost between live tensors, over activations.")
     cached_transients: float = fitted(
-        1, 0.05, 6, "Freed blocks that the allocator keeps, over short-lived ones."
+        0.5, 0.05, 1, "Share of a layer's short-lived blocks that stays reserved."
     )
-    cached_buffers: float = fitted(2, 0.1, 30, "The same for collectives' buffers, which are freed late.")
+    cached_activations: float = fitted(2, 0.1, 20, "Buffers of TP's collectives that do, being freed late.")
+    cached_weights: float = fitted(2, 0.1, 20, "Layers of gathered weights that do.")
+    workspace_gib: float = fitted(0.2, 0.02, 2, "The math libraries' workspaces.")
     runtime_gib: float = fitted(3, 0.5, 10, "CUDA context and communication buffers.")
 
 

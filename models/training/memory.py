@@ -71,6 +71,21 @@ def _offload(runs: Runs, stages: Stages, items_bytes: dict[str, Array], in_fligh
     return {item: items_bytes[item] * share for item, share in shares.items()}
 
 
+def _freed_bytes(runs: Runs, working_bytes: Array, unsharded_bytes: Array) -> Array:
+    shared = runs.shared
+    # A collective's buffer is freed only when the GPU gets there, so buffers pile up as the CPU runs ahead.
+    # A pipeline's receives hold the CPU back.
+    gathered_activations = (
+        ((runs.plan.tp > 1) & (runs.plan.pp == 1)) * runs.tokens * runs.model.hidden * HALF_BYTES
+    )
+    gathered_weights = np.minimum(unsharded_bytes, parameters.largest_layer(runs) * HALF_BYTES)
+    return (
+        shared.cached_transients * working_bytes
+        + shared.cached_activations * gathered_activations
+        + shared.cached_weights * gathered_weights
+    )
+
+
 def stage_memory(runs: Runs, stages: Stages) -> StageMemory:
     one, in_flight = activations(runs), microbatches_in_flight(runs, stages)
     microbatch_bytes = stages.dense_layers * one.dense_layer_bytes + stages.moe_layers * one.moe_layer_bytes
@@ -79,17 +94,14 @@ def stage_memory(runs: Runs, stages: Stages) -> StageMemory:
     items |= {item: items[item] - size_bytes for item, size_bytes in offloaded.items()}
     # The loss is done before the first layer's backward pass starts, so only the larger counts.
     logits_held = stages.is_last * np.where(runs.plan.schedule == GPIPE, (1 + runs.microbatches) / 2, 1)
-    items["working"] = np.maximum(one.working_bytes, logits_held * one.logits_bytes)
+    items["working"] = (
+        np.maximum(one.working_bytes, logits_held * one.logits_bytes) + runs.shared.workspace_gib * GIB
+    )
     items["fragmentation"] = runs.shared.fragmentation * items["activations"]
-    # Freed blocks stay reserved, but are given back before the allocator gives up.
-    buffer_bytes = (runs.plan.tp > 1) * runs.tokens * runs.model.hidden * HALF_BYTES + np.minimum(
-        items["unsharded"], parameters.largest_layer(runs) * HALF_BYTES
-    )
-    freed_bytes = (
-        runs.shared.cached_transients * one.working_bytes + runs.shared.cached_buffers * buffer_bytes
-    )
     if np.any(runs.links.pad_buffer_bytes):
         items["pad_buffer"] = np.zeros_like(items["working"]) + runs.links.pad_buffer_bytes
+    # Freed blocks stay reserved, but are given back before the allocator gives up.
+    freed_bytes = _freed_bytes(runs, one.working_bytes, items["unsharded"])
     items["cached"] = np.minimum(freed_bytes, np.maximum(usable_bytes(runs) - sum(items.values()), 0))
     return StageMemory(items, offloaded)
 

@@ -28,7 +28,9 @@ MEMORY_PARAMETERS = (
     "activation_factor",
     "fragmentation",
     "cached_transients",
-    "cached_buffers",
+    "cached_activations",
+    "cached_weights",
+    "workspace_gib",
     "runtime_gib",
 )
 # Other architectures' slowdowns are relative to this one's, which the profiles alone carry.

@@ -29,7 +29,7 @@ def _diagonal(axes: Axes, rows: pd.DataFrame) -> None:
     axes.plot(span, span, **GUIDE)
     unit = rows["unit"].iloc[0]
     axes.set(xscale="log", yscale="log", xlim=span, ylim=span, xlabel=f"Measured ({unit})")
-    axes.locator_params(numticks=5)
+    axes.locator_params(numticks=4)
 
 
 def draw_against_measured(rows: pd.DataFrame, figure: Figure) -> None:

@@ -32,8 +32,8 @@ def accuracy(known: Tables) -> list[Finding]:
             True,
         ),
         _finding(
-            f"Kernels are off by {both['Kernels']['mean_error']:.1%} on average, collectives of 1 MiB and more "
-            f"by {both[LARGE_COLLECTIVES]['mean_error']:.1%}, and peak memory by a median of "
+            f"Kernels are off by {both['Kernels']['mean_error']:.1%} on average, collectives of 1 MiB and "
+            f"more by {both[LARGE_COLLECTIVES]['mean_error']:.1%}, and peak memory by a median of "
             f"{both['Peak memory']['median_error']:.1%}.",
             True,
         ),

@@ -93,7 +93,7 @@ def _training(known: Tables) -> dict[str, Rows]:
     )
     steps["fixed_mfu"] = _fixed_mfu_s(steps, pd.Series(model_flops_utilisation(runs, 1.0), index=rows.index))
     memory = _beside(table, schemes, "peak_memory_gib", **common, quantity="Peak memory", unit="GiB")
-    status = _beside(table, schemes, "status", quantity="Fits or not", table=rows["table"])
+    status = _beside(table, schemes, "status", quantity="Fits or not").assign(table=rows["table"])
     return {
         tables.STEP_TIMES.name: steps.dropna(subset="measured"),
         tables.PEAK_MEMORY.name: memory.dropna(subset="measured"),
