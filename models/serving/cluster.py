@@ -47,9 +47,7 @@ class Cluster:
         self.pressure = Pressure(context)
         self.router = Router(context, replicas, requests, clients)
         self.census = Census(context, replicas, pools)
-        self._migration = (
-            Migration(context, self.pressure.mover, replicas, pools) if policy.migration else None
-        )
+        self._migration = Migration(context, self.pressure, replicas, pools) if policy.migration else None
         rounds.scheduler = Scheduler(events, log, self.pressure, rounds.wake)
         rounds.on_finish = self.router.finished
         for replica in replicas:
@@ -72,8 +70,9 @@ class Cluster:
 
     def tick(self) -> None:
         context, now_s = self.context, self.context.events.now_s
+        update = context.rounds.catch_up if context.policy.offload == "none" else context.rounds.settle
         for gpu in range(self.gpus):
-            context.rounds.settle(gpu)
+            update(gpu)
         if context.policy.offload != "none":
             self.pressure.tick(self.replicas)
             if context.links.in_use:

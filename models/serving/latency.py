@@ -44,7 +44,7 @@ def token_gaps(run: Run) -> tuple[Values, Values, NDArray[np.int64]]:
     order = np.argsort(rows.replica, kind="stable")
     since_s = np.empty_like(rows.end_s)
     # A prefill that takes an iteration to itself holds up the decodes, so the gap runs from their last one.
-    counts = (rows.decodes > 0) | _starts_decoding(rows.decodes, rows.first_context_tokens)
+    counts = (rows.decodes > 0) | (rows.first_context_tokens == 0)
     marks_s = np.where(counts, rows.end_s, np.nan)[order]
     last_mark = np.maximum.accumulate(np.where(np.isnan(marks_s), 0, np.arange(len(order))))
     since_s[order] = np.concatenate([[0.0], marks_s[last_mark][:-1]])[: len(order)]
@@ -56,10 +56,6 @@ def token_gaps(run: Run) -> tuple[Values, Values, NDArray[np.int64]]:
         np.concatenate([(rows.decodes * rows.iterations)[decoding], np.ones(len(paused))]),
         np.concatenate([run.stretch_tenant[decoding], paused]),
     )
-
-
-def _starts_decoding(decodes: Values, context_tokens: Values) -> NDArray[np.bool_]:
-    return (decodes == 0) & (context_tokens == 0)
 
 
 def spread_ms(name: str, values_s: Values, weights: Values | None = None) -> dict[str, float | None]:
@@ -96,4 +92,4 @@ def service_levels(run: Run) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     tenants = [
         fields(requests.tenant == tenant, gap_tenant == tenant) for tenant in range(len(run.deployments))
     ]
-    return fields(requests.tenant >= 0, gap_tenant >= 0), tenants
+    return tenants[0] if len(tenants) == 1 else fields(requests.tenant >= 0, gap_tenant >= 0), tenants

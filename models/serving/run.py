@@ -51,7 +51,7 @@ class Run:
     @cached_property
     def stretch_tenant(self) -> NDArray[np.int64]:
         tenants = np.array([replica.deployment.tenant for replica in self.cluster.replicas], np.int64)
-        return tenants[self.stretches.replica.astype(int)]
+        return np.take(tenants, self.stretches.replica.astype(np.int64))
 
     @property
     def duration_s(self) -> float:

@@ -5,7 +5,7 @@ row is simulated once, and its duration, mean TTFT and mean TPOT are then linear
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -73,7 +73,7 @@ def _vector(engine: EngineFit) -> Array:
     return np.array([getattr(engine, name) for name in PARAMETERS])
 
 
-def simulate_rows(rows: pd.DataFrame, calibration: Calibration) -> "pd.Series[Benchmark]":
+def simulate_rows(rows: pd.DataFrame, calibration: Calibration) -> "pd.Series[Any]":
     """With unfitted engines, so that nothing of an earlier fit leaks into a fold."""
     names = Names(calibration=calibration.changed(serving=ServingFit()))
     return pd.Series(each_row(rows, lambda row: Benchmark.of(run_of(row, names)))[0], dtype=object)
@@ -81,7 +81,7 @@ def simulate_rows(rows: pd.DataFrame, calibration: Calibration) -> "pd.Series[Be
 
 def fit_rows(
     rows: pd.DataFrame,
-    benchmarks: "pd.Series[Benchmark]",
+    benchmarks: "pd.Series[Any]",
     start: ServingFit | None = None,
     leaves_only: bool = False,
 ) -> ServingFit:

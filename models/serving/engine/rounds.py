@@ -77,15 +77,20 @@ class Rounds:
         else:
             action()
 
-    def settle(self, gpu: int) -> None:
-        """Bring a GPU's state up to the present, before anyone else reads it or takes its memory."""
+    def catch_up(self, gpu: int) -> None:
+        """Bring a GPU's state up to the present, so that it can be read."""
         stretch = self._stretch_on[gpu]
-        if stretch and stretch.rounds > 1:
+        if stretch and (ended := min(stretch.rounds_begun_by(self._events.now_s), stretch.rounds) - 1) > 0:
+            self._commit(stretch, ended, ended)
+            stretch.start_s = min(stretch.time_after(ended), self._events.now_s)
+            stretch.first_s += ended * stretch.growth_s
+            stretch.rounds -= ended
+
+    def settle(self, gpu: int) -> None:
+        """The same, and plan its next round afresh, so that its memory can be taken."""
+        if stretch := self._stretch_on[gpu]:
+            self.catch_up(gpu)
             self._cut(stretch)
-            if ended := stretch.rounds - 1:
-                self._commit(stretch, ended, ended)
-                stretch.start_s, stretch.rounds = stretch.time_after(ended), 1
-                stretch.first_s += ended * stretch.growth_s
 
     def start_woken(self) -> None:
         woken, stretch_on = self.woken, self._stretch_on

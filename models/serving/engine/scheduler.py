@@ -65,7 +65,7 @@ class Scheduler:
             if replica.awaits_memory:
                 return False
             self.preempt_youngest(replica)
-            undisturbed = False
+            replica.blocked, undisturbed = True, False
         replica.tokens = replica.decodes = len(batch.endings)
         return undisturbed
 

@@ -19,6 +19,9 @@ class Demand:
     prefill_share: float = 0.0
     stall_share: float = 0.0
     iterations_per_s: float = 0.0
+    turn_s: float = 0.0  # what it adds to a round on its GPUs, on average
+    compute_load: float = 0.0
+    peak_kv_bytes: int = 0
     kv_blocks: deque[int] = field(default_factory=lambda: deque(maxlen=PEAK_WINDOW_TICKS))
     _totals: tuple[float, float, int] = (0.0, 0.0, 0)
 
@@ -35,17 +38,7 @@ class Demand:
         )
         self.kv_blocks.append(replica.kv.blocks)
         self._totals = replica.prefill_s, replica.stall_s, replica.iterations
-
-    @property
-    def peak_kv_bytes(self) -> int:
-        return max(self.kv_blocks, default=0) * self.replica.kv.block_bytes
-
-    @property
-    def turn_s(self) -> float:
-        """What the replica adds to a round on its GPUs, on average."""
-        return self.active_share * self.replica.decode_s()
-
-    @property
-    def compute_load(self) -> float:
-        slo_tpot_s = self.replica.deployment.service.slo_tpot_s
-        return compute_load(self.prefill_share, self.active_share, self.replica.decode_s(), slo_tpot_s)
+        decode_s, slo_tpot_s = replica.decode_s(), replica.deployment.service.slo_tpot_s
+        self.peak_kv_bytes = max(self.kv_blocks) * replica.kv.block_bytes
+        self.turn_s = self.active_share * decode_s
+        self.compute_load = compute_load(self.prefill_share, self.active_share, decode_s, slo_tpot_s)

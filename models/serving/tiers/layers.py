@@ -46,17 +46,18 @@ class LayerMover:
             offloaded += 1
         return offloaded
 
-    def demote(self, replica: Replica, offloaded: int, kind: str, migration: bool = False) -> None:
+    def demote(
+        self, replica: Replica, offloaded: int, kind: str, migration: bool = False, to_peers: bool = True
+    ) -> None:
         """Layers go to peers that offer room. The rest are just dropped, since the host has them."""
         context, weights = self._context, replica.weights
         freed_bytes = weights.held_bytes - weights.local_bytes(offloaded)
+        lent_layers = offloaded - weights.offloaded if to_peers else 0
         promised_bytes = 0 if migration else freed_bytes
         leases = [
             lease
             for gpu in replica.gpus
-            for lease in context.lending.borrow(
-                replica, gpu, weights.layer_bytes, offloaded - weights.offloaded, "weights"
-            )
+            for lease in context.lending.borrow(replica, gpu, weights.layer_bytes, lent_layers, "weights")
         ]
         weights.moving = True
         replica.paused = offloaded == weights.layers

@@ -16,6 +16,8 @@ Leg = tuple[int, int, int]
 # Keeps a link from being given wholly to collectives, which leave gaps (assumed).
 MOST_COLLECTIVE_SHARE = 0.9
 MOST_HBM_SHARE = 0.9
+# A migration that streams have starved for this long counts as demand traffic, since it holds memory.
+PATIENCE_S = 5.0
 
 
 @dataclass(slots=True, eq=False)
@@ -23,7 +25,7 @@ class Copy:
     """Legs that move at once. `done` is called when the last has arrived."""
 
     done: Action
-    urgent: bool
+    urgent_from_s: float
     legs_left: int
 
 
@@ -63,7 +65,7 @@ class Links:
 
     def copy(self, legs: Iterable[Leg], done: Action, urgent: bool = True) -> Copy:
         legs = [leg for leg in legs if leg[2]]
-        copy = Copy(done, urgent, len(legs))
+        copy = Copy(done, self._events.now_s + (0.0 if urgent else PATIENCE_S), len(legs))
         flows = [
             Flow(self.paths.links(source, to), tuple({source, to} - {HOST}), size_bytes, copy)
             for source, to, size_bytes in legs
@@ -91,7 +93,9 @@ class Links:
         collectives = self._collective_load()
         load = defaultdict(float, collectives)
         hbm_bytes_per_s: dict[int, float] = defaultdict(float)
-        urgent = [flow for flow in self._copies if flow.copy and flow.copy.urgent]
+        urgent = [
+            flow for flow in self._copies if flow.copy and flow.copy.urgent_from_s <= self._events.now_s
+        ]
         for flows in (streams + urgent, [flow for flow in self._copies if flow not in urgent]):
             self._share(flows, load, hbm_bytes_per_s)
         self.load_bytes_per_s = load

@@ -9,7 +9,7 @@ from rackcast.models.serving.placement import MOST_LOAD, groups
 from rackcast.models.serving.tiers import rehoming
 from rackcast.models.serving.tiers.context import Context
 from rackcast.models.serving.tiers.demand import Demand
-from rackcast.models.serving.tiers.layers import LayerMover
+from rackcast.models.serving.tiers.pressure import Pressure
 
 # All assumed.
 HORIZON_S = 30.0
@@ -27,12 +27,23 @@ class Proposal(NamedTuple):
     act: Callable[[], object]
 
 
+class Home(NamedTuple):
+    """GPUs that a replica might move to."""
+
+    pools: list[Pool]
+    residents: list[Demand]
+    compute_load: float
+    room_bytes: float
+    cold_bytes: int
+
+
 class Migration:
     def __init__(
-        self, context: Context, mover: LayerMover, replicas: list[Replica], pools: list[Pool]
+        self, context: Context, pressure: Pressure, replicas: list[Replica], pools: list[Pool]
     ) -> None:
         self._context = context
-        self._mover = mover
+        self._pressure, self._mover = pressure, pressure.mover
+        self._homes: dict[int, list[Home]] = {}  # by tp, for this tick
         self._pools = pools  # one for each GPU, where replicas can move at all
         self._demand = {replica: Demand(replica) for replica in replicas}
         self._streaks: dict[tuple[Replica, str], int] = {}
@@ -40,6 +51,7 @@ class Migration:
     def tick(self, elapsed_s: float) -> None:
         for demand in self._demand.values():
             demand.observe(elapsed_s)
+        self._homes.clear()
         worthwhile = [
             (replica, proposal)
             for replica in self._demand
@@ -122,38 +134,52 @@ class Migration:
         )
 
     def _is_crowded(self, replica: Replica) -> bool:
-        if len(replica.neighbours) < 2:
+        if len(replica.neighbours) < 2 or (replica.weights.asleep and not replica.load):
             return False
         here = [self._demand[other] for other in replica.neighbours]
         if sum([demand.queue for demand in here]) > QUEUE_THAT_MATTERS:
             return True
         return sum([demand.compute_load for demand in here if demand.active_share > 0.01]) > MOST_LOAD
 
+    def _calm_homes(self, tp: int) -> list[Home]:
+        if tp not in self._homes:
+            self._homes[tp] = []
+            for group in groups(len(self._pools), tp):
+                pools = self._pools[group.start : group.stop]
+                there = [
+                    self._demand[one] for one in dict.fromkeys(r for pool in pools for r in pool.replicas)
+                ]
+                if not any(one.replica.weights.moving or one.queue > QUEUE_THAT_MATTERS for one in there):
+                    room_bytes = min(map(self._room_bytes, pools))
+                    cold_bytes = min(map(self._pressure.cold_bytes, pools))
+                    load = sum(one.compute_load for one in there)
+                    self._homes[tp].append(Home(pools, there, load, room_bytes, cold_bytes))
+        return self._homes[tp]
+
+    def _can_host(self, home: Home, replica: Replica) -> bool:
+        """A replica that can't wake where it is may push out cold weights. Any other needs free room."""
+        demand, paths, gpu = self._demand[replica], self._context.links.paths, home.pools[0].gpu
+        if gpu == replica.gpus[0] or paths.tier(replica.gpus[0], gpu) not in paths.prices:
+            return False
+        if home.residents and home.compute_load + demand.compute_load > MOST_LOAD:
+            return False
+        need_bytes = replica.deployment.weight_bytes + demand.peak_kv_bytes / PROMOTE_OCCUPANCY
+        if replica.weights.asleep:
+            return home.room_bytes + home.cold_bytes >= need_bytes + replica.kv.block_bytes
+        return home.room_bytes + rehoming.leased_bytes(replica, home.pools) >= need_bytes
+
     def _best_home(self, replica: Replica) -> Iterator[Proposal]:
         """The GPUs that already hold most of its weights are the cheapest to move to."""
-        demand, paths = self._demand[replica], self._context.links.paths
-        here = [self._demand[other] for other in replica.neighbours if other is not replica]
-        need_bytes = replica.deployment.weight_bytes + demand.peak_kv_bytes / PROMOTE_OCCUPANCY
-        unmet_bytes = sum(other.unmet_bytes() for other in replica.neighbours)
-        relieved = min((replica.weights.held_bytes + demand.peak_kv_bytes) / max(unmet_bytes, 1), 1.0)
-        saved = demand.queue + relieved * sum(other.queue for other in here) + _delay(demand, here)
-        proposals = []
-        for group in groups(len(self._pools), len(replica.gpus)):
-            pools = self._pools[group.start : group.stop]
-            there = [
-                self._demand[other] for other in dict.fromkeys(r for pool in pools for r in pool.replicas)
-            ]
-            if group == replica.gpus or paths.tier(replica.gpus[0], group[0]) not in paths.prices:
-                continue
-            room_bytes = min(self._room_bytes(pool) for pool in pools) + rehoming.leased_bytes(replica, pools)
-            load = demand.compute_load + sum(other.compute_load for other in there)
-            calm = not any(
-                other.replica.weights.moving or other.queue > QUEUE_THAT_MATTERS for other in there
+        if homes := [home for home in self._calm_homes(len(replica.gpus)) if self._can_host(home, replica)]:
+            demand = self._demand[replica]
+            here = [self._demand[other] for other in replica.neighbours if other is not replica]
+            unmet_bytes = sum(other.unmet_bytes() for other in replica.neighbours)
+            relieved = min((replica.weights.held_bytes + demand.peak_kv_bytes) / max(unmet_bytes, 1), 1.0)
+            saved = demand.queue + relieved * sum(other.queue for other in here) + _delay(demand, here)
+            moves = (
+                self._move(replica, home.pools, saved - _delay(demand, home.residents)) for home in homes
             )
-            if room_bytes >= need_bytes and (load <= MOST_LOAD or not there) and calm:
-                proposals.append(self._move(replica, pools, saved - _delay(demand, there)))
-        if proposals and (best := max(proposals, key=lambda one: round(one.benefit_s - one.cost_s, 6))):
-            yield best
+            yield max(moves, key=lambda move: round(move.benefit_s - move.cost_s, 6))
 
     def _move(self, replica: Replica, pools: list[Pool], saved: float) -> Proposal:
         context, paths = self._context, self._context.links.paths
@@ -167,7 +193,7 @@ class Migration:
             "rehome",
             HORIZON_S * saved * rehoming.can_rehome(context, replica, pools),
             copy_s + pause_s * len(replica.running),
-            lambda: rehoming.rehome(context, replica, pools),
+            lambda: rehoming.rehome(context, self._pressure, replica, pools),
         )
 
     def _room_bytes(self, pool: Pool) -> float:

@@ -69,6 +69,22 @@ class Pressure:
                 if all(pool.free_bytes >= 2 * remote_bytes for pool in replica.pools):
                     live_kv.bring_home(self._context, replica)
 
+    def cold_bytes(self, pool: Pool) -> int:
+        """What `clear` could free at once: idle models' weights, whether its own or lent room for."""
+        own_bytes = (
+            sum([one.weights.held_bytes for one in pool.replicas if _is_idle(one)]) if self._offloads else 0
+        )
+        return own_bytes + sum([lease.size_bytes for lease in pool.lent if _is_cold(lease)])
+
+    def clear(self, pool: Pool, size_bytes: int, keep: Replica) -> None:
+        """Drop cold weights, other than `keep`'s, until this much is free. The host still has them."""
+        for lease in [lease for lease in pool.lent if _is_cold(lease) and lease.borrower is not keep]:
+            if pool.free_bytes < size_bytes:
+                self._context.lending.close(lease)
+        for other in sorted(pool.replicas, key=lambda other: other.last_request) if self._offloads else ():
+            if pool.free_bytes < size_bytes and _is_idle(other):
+                self.mover.demote(other, other.weights.layers, "evict", to_peers=False)
+
     def _reclaim(self, pool: Pool, size_bytes: int) -> None:
         """Owners have priority. Sleeping models' weights go first, and KV, which has no other copy, last."""
         if size_bytes <= 0 or not pool.lent:
@@ -141,10 +157,22 @@ def _comes_first(one: Replica, other: Replica) -> bool:
     )
 
 
+def _is_cold(lease: Lease) -> bool:
+    return lease.state == "active" and lease.contents == "weights" and lease.borrower.weights.asleep
+
+
+def _holds_only_weights(replica: Replica) -> bool:
+    weights, kv = replica.weights, replica.kv
+    return not (kv.blocks or kv.remote_blocks or weights.moving or weights.asleep)
+
+
+def _is_idle(replica: Replica) -> bool:
+    return not replica.load and _holds_only_weights(replica)
+
+
 def _may_evict(other: Replica, replica: Replica) -> bool:
     """Idle models may be evicted. So may a stuck one, for an older request: that rules out deadlock."""
-    weights = other.weights
-    if other is replica or weights.asleep or weights.moving or other.kv.blocks or other.kv.remote_blocks:
+    if other is replica or not _holds_only_weights(other):
         return False
     if not other.load:
         return True

@@ -6,6 +6,7 @@ from rackcast.models.serving.layout import most_tokens
 from rackcast.models.serving.tiers.context import Context
 from rackcast.models.serving.tiers.links import Leg
 from rackcast.models.serving.tiers.paths import HOST
+from rackcast.models.serving.tiers.pressure import Pressure
 
 
 def leased_bytes(replica: Replica, pools: list[Pool]) -> int:
@@ -41,8 +42,11 @@ def can_rehome(context: Context, replica: Replica, pools: list[Pool]) -> bool:
     )
 
 
-def rehome(context: Context, replica: Replica, pools: list[Pool]) -> None:
+def rehome(context: Context, pressure: Pressure, replica: Replica, pools: list[Pool]) -> None:
     reserved_bytes = replica.deployment.weight_bytes - leased_bytes(replica, pools)
+    for pool in pools:
+        context.rounds.settle(pool.gpu)
+        pressure.clear(pool, reserved_bytes, keep=replica)
     if not take(pools, reserved_bytes):
         return
     replica.weights.moving = True

@@ -11,7 +11,7 @@ from rackcast.models.serving.run import Run, simulate, traffic_of
 from rackcast.models.specs.security import Security
 from rackcast.pipeline.calibration import groups
 from rackcast.pipeline.calibration.security import setting
-from rackcast.pipeline.calibration.serving import Benchmark, fit_rows, simulate_rows
+from rackcast.pipeline.calibration.serving import fit_rows, simulate_rows
 from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.prediction.serving import MEASURED
 from rackcast.pipeline.studies.serving.cases import Row
@@ -37,9 +37,7 @@ _POWER_MODELS = {
 _NEAREST_GPU = {"H100": "h100_sxm", "H200": "h200_sxm", "B200": "b200", "B300": "b200"}
 
 
-def _held_out(
-    rows: pd.DataFrame, benchmarks: "pd.Series[Benchmark]", folds: "pd.Series[Any]"
-) -> pd.DataFrame:
+def _held_out(rows: pd.DataFrame, benchmarks: "pd.Series[Any]", folds: "pd.Series[Any]") -> pd.DataFrame:
     fits = {fold: fit_rows(rows[folds != fold], benchmarks) for fold in folds.unique()}
     predicted = [one.predicted(fits[fold]) for one, fold in zip(benchmarks, folds, strict=True)]
     return pd.DataFrame(predicted, rows.index, list(MEASURED))
@@ -51,7 +49,7 @@ def compare_runs(job: Job) -> dict[str, pd.DataFrame]:
     return {RUNS.name: runs, ACCURACY.name: accuracy(runs)}
 
 
-def held_out_runs(rows: pd.DataFrame, benchmarks: "pd.Series[Benchmark]") -> pd.DataFrame:
+def held_out_runs(rows: pd.DataFrame, benchmarks: "pd.Series[Any]") -> pd.DataFrame:
     described = rows[["run_id", "source_id", "gpu", "engine", "model"]].assign(
         headline=rows.strict & rows.gpu.isin(HEADLINE_GPUS)
     )

@@ -1,5 +1,7 @@
 """The study's figures."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -50,7 +52,7 @@ def _colour(policy: object) -> str:
 def _by_policy(axes: Axes, rows: pd.DataFrame, column: str, scale: float = 1) -> None:
     """Marks shrink from one policy to the next, so that policies with equal results stay visible."""
     for place, (policy, own) in enumerate(rows.groupby("policy", sort=False)):
-        style = SIMULATED | {
+        style: dict[str, Any] = SIMULATED | {
             "markersize": max(9 - 1.2 * place, 2),
             "markerfacecolor": "none",
             "linewidth": 1.1,
@@ -74,7 +76,7 @@ def _grouped_bars(axes: Axes, values: pd.DataFrame, palette: dict[str, str], for
 
 def _pivot(frame: pd.DataFrame, rows: "pd.Series[str]", columns: str, values: str) -> pd.DataFrame:
     table = frame.assign(row=rows).pivot(index="row", columns=columns, values=values)
-    return table.loc[rows.unique(), frame[columns].unique()].astype(float)
+    return table.reindex(index=rows.unique(), columns=frame[columns].unique()).astype(float)
 
 
 def draw_latency(frame: pd.DataFrame, figure: Figure) -> None:

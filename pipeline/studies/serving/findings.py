@@ -71,15 +71,15 @@ def loss_findings(tables: Tables) -> list[Finding]:
     text = " ".join(
         f"Offloading {verb} for: {_listed(cases, '.2f')}." for verb, cases in verdicts.items() if len(cases)
     )
-    alone, borrowing, larger, _ = tables[t.ANCHOR.name].itertuples()
-    between = alone.measured_tokens_per_s < borrowing.simulated_tokens_per_s < larger.measured_tokens_per_s
-    anchor = (
-        f"Borrowing takes Llama-3 70B on one H100 to {borrowing.simulated_tokens_per_s:,.0f} tokens/s, "
-        f"{'between' if between else 'outside the range from'} the {alone.measured_tokens_per_s:,.0f} "
-        f"measured on an H100 {'and' if between else 'to'} the {larger.measured_tokens_per_s:,.0f} on an "
-        "H200."
+    anchor = tables[t.ANCHOR.name]
+    alone, larger = anchor.measured_tokens_per_s.iloc[[0, 2]]
+    borrowing = anchor.simulated_tokens_per_s.iloc[1]
+    bounded = (
+        f"Borrowing takes Llama-3 70B on one H100 to {borrowing:,.0f} tokens/s, which is "
+        f"{'' if alone < borrowing < larger else 'not '}between the {alone:,.0f} measured on an H100 and the "
+        f"{larger:,.0f} on an H200."
     )
-    return [Finding(text, "simulated", headline=True), Finding(anchor, "measured and modelled")]
+    return [Finding(text, "simulated", headline=True), Finding(bounded, "measured and modelled")]
 
 
 def security_findings(tables: Tables) -> list[Finding]:

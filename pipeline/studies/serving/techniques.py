@@ -45,12 +45,13 @@ def ablation_shards(_: Experiment) -> list[Shard]:
 
 
 def ablate(job: Job) -> dict[str, list[Row]]:
-    rows, attainment, case = [], {}, {"demand": job.name}
+    rows: list[Row] = []
+    attainment, case = {}, {"demand": job.name}
     scenario, traffic = at_load(
         job.experiment, job.experiment.params.focus_load, {"serving_policy": "static"}
     )
     if job.name == "shifting":
-        traffic = _shifted(*at_load(job.experiment, 1.0, {}))
+        traffic = _shifted(scenario, traffic)
     for switches in product((False, True), repeat=len(TECHNIQUES)):
         on = dict(zip(TECHNIQUES, switches, strict=True))
         policy = scenario.serving_policy.changed(
@@ -70,7 +71,7 @@ def ablate(job: Job) -> dict[str, list[Row]]:
 
 def shapley(values: dict[frozenset[str], float], name: str) -> float:
     """What switching `name` on adds, averaged over every order of switching them all on."""
-    before = (frozenset(order[: order.index(name)]) for order in permutations(max(values, key=len)))
+    before = (frozenset(order[: order.index(name)]) for order in permutations(sorted(set().union(*values))))
     return fmean(values[others | {name}] - values[others] for others in before)
 
 
@@ -93,7 +94,9 @@ def _shifted(scenario: Scenario, before: Traffic) -> Traffic:
 
 
 def shift_demand(job: Job) -> dict[str, list[Row]]:
-    scenario, before = at_load(job.experiment, 1.0, {"serving_policy": "peer_offload"})
+    scenario, before = at_load(
+        job.experiment, job.experiment.params.focus_load, {"serving_policy": "peer_offload"}
+    )
     traffic, shift_s, rows = _shifted(scenario, before), _shift_s(scenario), []
     for migration in (False, True):
         run = simulate(

@@ -37,6 +37,7 @@ def draw_runs(frame: pd.DataFrame, figure: Canvas) -> None:
             xscale="log",
             yscale="log",
         )
+        axes.tick_params(axis="x", labelrotation=30)
     shared_legend(figure)
 
 
