@@ -164,8 +164,9 @@ def test_with_ample_memory_lending_equals_elastic_colocation(toy, ran, tenants, 
         ran(tenants, policy, gpus, workload=SHORT, top=roomy, migration=False)
         for policy in ("peer_offload", "elastic")
     )
-    assert lending.log.first_token_s == elastic.log.first_token_s
-    assert lending.log.finish_s == elastic.log.finish_s
+    assert not lending.log.moves
+    np.testing.assert_allclose(lending.log.first_token_s, elastic.log.first_token_s, rtol=1e-12)
+    np.testing.assert_allclose(lending.log.finish_s, elastic.log.finish_s, rtol=1e-12)
 
 
 @settings(max_examples=6)
