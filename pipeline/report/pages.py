@@ -1,6 +1,7 @@
 """Fills the HTML templates. Everything put into them is escaped."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,12 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"readable": readable, "axis_summary": axis_summary, "prose": _prose}
+    environment.filters |= {
+        "readable": readable,
+        "axis_summary": axis_summary,
+        "prose": _prose,
+        "shell": shlex.join,
+    }
     return environment.get_template(template).render(values)
 
 
