@@ -133,7 +133,7 @@ def gemm(
     flops = 2.0 * groups * m * n * k
     cost = _roofline(rates.gemm_launch_us, _throttled(device, cool_s), memory_s, flops, hbm_bytes)
     if casts_input and np.any(is_low_precision):
-        return cost + elementwise(device, groups * m * k * rates.cast_bytes) * is_low_precision
+        cost += elementwise(device, groups * m * k * rates.cast_bytes) * is_low_precision
     return cost
 
 

@@ -109,7 +109,7 @@ def _tree(transfer: _Transfer, in_switch: bool = False) -> Route:
     group, fabric, size_bytes = transfer.group, transfer.fabric, transfer.size_bytes
     local = group.per_domain
     in_network = in_switch & fabric.wiring.scaleout_reduces
-    depth = np.where(in_network, transfer.crosses, np.ceil(np.log2(group.domains)))
+    depth: Array = np.where(in_network, transfer.crosses, np.ceil(np.log2(group.domains)))
     # Between two domains, or through a reducing switch, the data crosses once instead of twice.
     crossings = np.where(in_network, transfer.crosses, np.minimum(group.domains - 1, 2))
     loads = transfer.loads(
@@ -193,8 +193,8 @@ def _send(transfer: _Transfer) -> Route:
     link_share = np.where(is_mesh, 1.0, np.minimum(channels * CHANNEL_SHARE, 1))
     link_bytes_per_s = np.where(is_mesh, fabric.scaleup_bytes_per_s(2), scaleup.bytes_per_s)
     loads = (replace(scaleup, bytes_per_s=link_bytes_per_s * link_share), *network)
-    hop_s = np.where(crosses, fabric.out.hop_us, fabric.up.hop_us) * US
-    latency_s = transfer.launch_s + hop_s + transfer.fill_s(streaming_time_s(loads))
+    hop_us: Array = np.where(crosses, fabric.out.hop_us, fabric.up.hop_us)
+    latency_s = transfer.launch_s + hop_us * US + transfer.fill_s(streaming_time_s(loads))
     return Route("direct", (transfer.phase("send", 1, latency_s, loads),))
 
 

@@ -119,7 +119,7 @@ def context_parallel(runs: Runs) -> list[Exchange]:
 def _all_to_all_bytes(runs: Runs, group: Group) -> Array:
     """DeepEP sends a token once to each place that needs it, however many of its experts are there."""
     top_k = np.maximum(runs.model.top_k, 1)
-    places = np.where(group.domains > 1, group.domains, group.ranks)
+    places: Array = np.where(group.domains > 1, group.domains, group.ranks)
     distinct_share = places * (1 - (1 - 1 / places) ** top_k) / top_k
     share = np.where(sends_once_per_place(runs), distinct_share, 1.0)
     return routed_tokens(runs) * runs.model.hidden * HALF_BYTES * share

@@ -90,7 +90,7 @@ def _fused_attention(runs: Runs, heads: Heads, window: Array) -> Kernels:
     )
 
     def one_pass(backward: bool) -> KernelCost:
-        return pieces * kernels.attention(
+        piece_cost = kernels.attention(
             runs.device,
             runs.plan.micro_batch,
             piece,
@@ -100,6 +100,8 @@ def _fused_attention(runs: Runs, heads: Heads, window: Array) -> Kernels:
             backward=backward,
             flash2=is_flash2,
         )
+        total: KernelCost = piece_cost * pieces
+        return total
 
     # Each further piece's output is merged into a running one, and its gradients added to running sums.
     outputs = runs.tokens * heads.queries * heads.v_dim

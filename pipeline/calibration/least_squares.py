@@ -129,6 +129,9 @@ def fit(
         columns = {name: dict(zip(blocks[name].names, table, strict=True)) for name, table in tables.items()}
         return np.sqrt(weights) * _softened(residuals(columns).reshape(len(trials), -1))
 
+    def errors_and_offsets(unknowns: Array) -> Array:
+        return np.concatenate([errors(values_at(unknowns))[0], unknowns])
+
     def jacobian(unknowns: Array) -> Array:
         values, pieces = values_at(unknowns), []
         nudged = [
@@ -147,7 +150,7 @@ def fit(
     # One thread is faster on matrices this small, and gives the same digits on any number of cores.
     with threadpool_limits(1):
         solution = least_squares(
-            lambda unknowns: np.concatenate([errors(values_at(unknowns))[0], unknowns]),
+            errors_and_offsets,
             np.zeros(edges[-1]),
             jacobian,
             ftol=1e-3,

@@ -1,6 +1,7 @@
 """Fits link efficiencies and latencies for each GPU architecture and each kind of fabric."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,7 +44,7 @@ def fit_network(rows: pd.DataFrame, names: Names, start: NetworkFit, leaves_only
 
     architectures = [(GENERIC, scenario.hardware.architecture) for scenario in scenarios]
     fabrics = [(GENERIC, FABRIC_FAMILIES[s.topology.fabric], s.topology.fabric) for s in scenarios]
-    blocks = {
+    blocks: dict[str, Block[Any]] = {
         "up": Block(
             list(ScaleUpRates.model_fields), architectures, lambda line: start.scaleup(line[-1]), leaves_only
         ),

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -75,7 +76,7 @@ def _fit(
     def profile_of(line: Lineage) -> SoftwareRates:
         return start.profile(line[-1], line[min(1, len(line) - 1)])
 
-    blocks = {
+    blocks: dict[str, Block[Any]] = {
         "profile": Block(free(SoftwareRates), [_lineage(run) for run in listed], profile_of, leaves_only)
     }
     if not leaves_only:
@@ -115,9 +116,9 @@ def _fit(
 
 
 def fit_runs(
-    rows: pd.DataFrame, runs: "pd.Series[Run]", start: SoftwareFit, leaves_only: bool = False
+    rows: pd.DataFrame, runs: "pd.Series[Any]", start: SoftwareFit, leaves_only: bool = False
 ) -> SoftwareFit:
-    """`runs` are the rows, built already. Time is fitted first, then memory; no parameter affects both."""
+    """`runs` holds each row's `Run`. Time is fitted first, then memory; no parameter affects both."""
     has_time = rows["step_time_s"] > 0
     has_memory = (rows["peak_memory_gib"] > 0) | rows["status"].isin(["ok", "oom"])
     timed = _fit(rows[has_time], list(runs[has_time]), start, leaves_only, for_memory=False)

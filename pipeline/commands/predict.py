@@ -78,7 +78,7 @@ def predict(
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", PredictionWarning)
         predicted = _predictions(layout.kind, read.good, names).reindex(read.values.index)
-    predicted["error"] = [read.problems.get(line, error) for line, error in predicted["error"].items()]
+    predicted["error"] = [read.problems.get(line, predicted["error"][line]) for line in predicted.index]
     if target:
         write_csv(target, read.cells.drop(columns=predicted.columns, errors="ignore").join(predicted))
     failed = predicted["error"][predicted["error"] != ""]

@@ -62,7 +62,7 @@ def collective_of(row: Row, names: Names) -> Collective:
             "calibration": names.calibration,
         },
     )
-    algorithm = row.get("algorithm", "auto")
+    algorithm: str = row.get("algorithm", "auto")
     built = Collective(
         scenario, row["collective"], NCCL_ALGORITHMS.get(algorithm, algorithm), float(row["size_bytes"])
     )

@@ -62,7 +62,8 @@ def kernel_of(row: Row, names: Names) -> Kernel:
         raise InputError(f"{op} needs a positive value in: {', '.join(missing)}.")
     fields = {key: value for key, value in row.items() if key in Kernel.__annotations__}
     kv_heads = row.get("kv_heads") or row.get("heads", 1)
-    return Kernel(**fields | {"gpu": gpu, "element_bytes": ELEMENT_BYTES[dtype], "kv_heads": kv_heads})
+    fields |= {"gpu": gpu, "element_bytes": ELEMENT_BYTES[dtype], "kv_heads": kv_heads}
+    return Kernel(**fields)
 
 
 def device_of(rows: list[Kernel], fit: KernelFit) -> Device:

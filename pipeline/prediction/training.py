@@ -68,7 +68,7 @@ def memory_gib(runs: Runs, rows: Columns) -> tuple[Array, Array]:
     """The figure that each row's source logs, and the fullest stage's share of the usable memory."""
     memory = stage_memory(runs, critical_stages(runs))
     reserved_bytes = memory.reserved_bytes
-    logged_bytes = np.where(rows.memory_kind == "allocated", memory.allocated_bytes, reserved_bytes)
+    logged_bytes: Array = np.where(rows.memory_kind == "allocated", memory.allocated_bytes, reserved_bytes)
     is_first = (rows.memory_rank == "first") | (
         (rows.memory_rank == "last") & runs.software.logs_first_stage_memory
     )

@@ -1,5 +1,7 @@
 """Predicted against measured, and where the errors lie."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -40,7 +42,7 @@ def draw_against_measured(rows: pd.DataFrame, figure: Figure) -> None:
         _diagonal(axes, rows)
         for (quantity, is_strict), points in subset.groupby(["quantity", "strict"]):
             label = f"{quantity}, {'strict' if is_strict else 'not strict'}"
-            marks = {
+            marks: dict[str, Any] = {
                 "marker": "o" if is_strict else "x",
                 "markersize": 3.5,
                 "alpha": 0.7,

@@ -1,10 +1,12 @@
 """The analytical runs: each measured row under the fits that never saw it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rackcast.models.columns import Array
 from rackcast.models.specs.calibration import Calibration
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.step import model_flops_utilisation
@@ -53,7 +55,7 @@ def _described(table: Split) -> pd.DataFrame:
     )
 
 
-def _beside(table: Split, schemes: dict[str, pd.DataFrame], column: str, **more: object) -> pd.DataFrame:
+def _beside(table: Split, schemes: dict[str, pd.DataFrame], column: str, **more: Any) -> pd.DataFrame:
     predicted = {name: frame[f"predicted_{column}"] for name, frame in schemes.items()}
     return _described(table).assign(measured=table.rows[column], **predicted, **more)
 
@@ -63,7 +65,7 @@ def parallelism(row: Row) -> str:
     return "+".join([*axes, *(["FSDP"] if row["zero_stage"] == 3 else [])]) or "DP"
 
 
-def _fixed_mfu_s(steps: pd.DataFrame, at_peak_s: "pd.Series[float]") -> "pd.Series[float]":
+def _fixed_mfu_s(steps: pd.DataFrame, at_peak_s: Array) -> Array:
     """The usual guess: the FLOPs over one utilisation, the median of the other folds' runs of that kind."""
     mfu = at_peak_s / steps["measured"]
     others = [
@@ -91,7 +93,7 @@ def _training(known: Tables) -> dict[str, Rows]:
         seq_len=rows["seq_len"],
         precision=rows["precision"],
     )
-    steps["fixed_mfu"] = _fixed_mfu_s(steps, pd.Series(model_flops_utilisation(runs, 1.0), index=rows.index))
+    steps["fixed_mfu"] = _fixed_mfu_s(steps, model_flops_utilisation(runs, 1.0))
     memory = _beside(table, schemes, "peak_memory_gib", **common, quantity="Peak memory", unit="GiB")
     status = _beside(table, schemes, "status", quantity="Fits or not").assign(table=rows["table"])
     return {
