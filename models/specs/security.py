@@ -66,9 +66,9 @@ class Security(Spec):
     serial_ghash_slowdown: Positive = Field(5.0, ge=1)
     """How much slower SMs authenticate without `pipelined`. Assumed: the low end of Fastrack's gain."""
     sm_aes_gb_per_s: Positive = 189.0
-    """AES-256-CTR on all of a GPU's SMs."""
+    """AES-256 on all of a GPU's SMs. Derived from hashcat on an H200 (crypto.csv)."""
     sm_ghash_gb_per_s: Positive = 335.0
-    """GHASH on all of a GPU's SMs."""
+    """GHASH on all of a GPU's SMs. From bitsliced code on a B200 (crypto.csv); assumed on Hopper."""
 
     host_cipher_gb_per_s: Positive | None = None
     """One CPU core's AES-GCM rate. Null takes the host on which the mode was measured."""

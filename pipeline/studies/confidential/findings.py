@@ -81,13 +81,14 @@ def saving_findings(tables: Tables) -> list[Finding]:
     within = savings.exposed_reduction.between(*t.PAPER_RANGE).mean()
     together = (
         f"Co-encryption removes {cut(t.ALL_THREE)} of the step time that per-hop encryption adds; with "
-        f"{t.PUBLISHED}, {cut(t.ALL_THREE, t.PUBLISHED)}. Over all assumed engine rates and SM shares it "
-        f"removes {_span(savings.exposed_reduction)}, so agreement with the paper's "
+        f"{t.FAST_KERNELS}, {cut(t.ALL_THREE, t.FAST_KERNELS)}. Over all assumed engine rates and "
+        f"SM shares it removes {_span(savings.exposed_reduction)}, so agreement with the paper's "
         f"{_span(pd.Series(t.PAPER_RANGE))} ({within:.0%} of the cells) validates nothing."
     )
     alone = (
-        f"Alone, idle SMs remove {cut('idle_sms')} ({cut('idle_sms', t.FAST_GHASH)} with {t.FAST_GHASH}), "
-        f"pipelining {cut('pipelined')} and confidential-aware collectives {cut('secure_collectives')}."
+        f"Alone, idle SMs remove {cut('idle_sms')} ({cut('idle_sms', t.NO_SERIAL_GHASH)} with "
+        f"{t.NO_SERIAL_GHASH}), pipelining {cut('pipelined')} and confidential-aware collectives "
+        f"{cut('secure_collectives')}."
     )
     return [Finding(together, "projected", headline=True), Finding(alone, "projected")]
 

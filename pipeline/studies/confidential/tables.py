@@ -10,9 +10,13 @@ PARTS = {
 ADDED_COLUMNS = {f"added_{part}_s": float for part in (*PARTS, "other")}
 # The cut in communication-related security cost that SCALE (Park et al., HPCA 2026) models.
 PAPER_RANGE = (0.4, 0.7)
-# Whole-GPU AES and GHASH rates in GB/s from other people's kernels (crypto.csv).
-PUBLISHED_SM_RATES = {"security.sm_aes_gb_per_s": 189, "security.sm_ghash_gb_per_s": 335}
-AS_CONFIGURED, FAST_GHASH, PUBLISHED = "as configured", "no serial GHASH penalty", "published SM rates"
+# From crypto.csv: the default AES rate times the 1.35 that tuned code gains, and GHASH with `clmad`.
+FASTEST_SM_RATES = {"security.sm_aes_gb_per_s": 255, "security.sm_ghash_gb_per_s": 6300}
+AS_CONFIGURED, NO_SERIAL_GHASH, FAST_KERNELS = (
+    "as configured",
+    "no serial GHASH penalty",
+    "the fastest published kernels",
+)
 ALL_THREE = "all three"
 
 _CASE = {"cluster": str, "model": str}

@@ -46,7 +46,7 @@ def test_link_costs_leave_out_the_host_and_grow_less_with_each_switch(scenario):
     assert own["none"] == 0
     assert own.drop("none").min() > 0
     assert own.idxmax() == t.ALL_THREE
-    assert cuts[t.FAST_GHASH, "idle_sms"] > own["idle_sms"]
+    assert cuts[t.NO_SERIAL_GHASH, "idle_sms"] > own["idle_sms"]
 
 
 def test_one_gpu_has_no_link_cost_to_reduce(scenario):
