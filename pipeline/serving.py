@@ -15,6 +15,7 @@ from rackcast.models.serving.tenants import Service, workload_of
 from rackcast.models.specs.model import Model
 from rackcast.models.specs.plan import Plan
 from rackcast.models.specs.scenario import Scenario
+from rackcast.models.specs.topology import Topology
 from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.output import show_result
 from rackcast.traces.serving_timeline import write_timeline
@@ -61,6 +62,11 @@ def simulate_serving(
     run = simulate(scenario, traffic)
     result = summarise(run)
     cpu_s = time.process_time() - started_s
+    if scenario.topology.gpus not in (run.cluster.gpus, Topology().gpus):
+        warnings.append(
+            f"topology.gpus={scenario.topology.gpus} is not used: one model runs on plan.replicas x plan.tp "
+            f"= {run.cluster.gpus} GPU(s)."
+        )
     if timeline:
         write_timeline(Path(timeline).expanduser(), run)
     return (

@@ -116,8 +116,11 @@ def _evidence(run: Run) -> str:
         return "modelled"
     if (security := security_evidence(scenario)) != "validated":
         return security
-    is_fitted = scenario.software.name in scenario.calibration.serving.engines
-    return "validated" if is_fitted and scenario.hardware.name in ("h100_sxm", "h200_sxm") else "extrapolated"
+    gpu, is_fitted = scenario.hardware, scenario.software.name in scenario.calibration.serving.engines
+    as_measured = gpu.name in ("h100_sxm", "h200_sxm") and gpu.limit_w == gpu.tdp_w
+    return (
+        "validated" if is_fitted and as_measured and scenario.cooling.name == "reference" else "extrapolated"
+    )
 
 
 def _warnings(run: Run, tenants: list[dict[str, Any]]) -> list[str]:

@@ -2,11 +2,12 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rackcast.models.specs.base import Count, NonNegative, Positive, Share, Spec
 
 Precision = Literal["bf16", "fp16", "fp8"]
+MAX_TENANTS = 4096
 
 
 class Tenant(Spec):
@@ -93,7 +94,16 @@ class ServingWorkload(Spec):
     slo_attainment: Share = 0.99
     """The share of each tenant's requests that must meet both targets when sizing a fleet."""
     tenants: tuple[Tenant, ...] = ()
-    """The models that share the cluster. With none, one tenant serves the scenario's model."""
+    """The models that share the cluster, or a count of copies of `model` at rates 1, 1/2, 1/3..."""
+
+    @field_validator("tenants", mode="before")
+    @classmethod
+    def _count_of_tenants(cls, value: object) -> object:
+        if type(value) is not int:
+            return value
+        if not 1 <= value <= MAX_TENANTS:
+            raise ValueError(f"should be a list of tenants, or a count from 1 to {MAX_TENANTS}")
+        return [{"name": f"tenant_{rank}", "rate_per_s": 1 / rank} for rank in range(1, value + 1)]
 
     @model_validator(mode="after")
     def _one_kind_of_load(self) -> Self:

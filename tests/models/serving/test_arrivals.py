@@ -47,3 +47,8 @@ def test_a_trace_is_rescaled_and_its_tenants_are_matched_by_name(scenario, tmp_p
     assert list(traffic.requests.arrival_s) == [0, 0.5, 1, 2]
     models = {service.name: service.shard.model.name for service in traffic.services}
     assert models == {"coder": "qwen3_14b", "y": "llama3_70b", "x": "qwen3_32b"}
+
+
+def test_a_count_of_tenants_shares_the_rate_by_rank(scenario):
+    requests = requests_of(scenario, tenants=3, rate_per_s=55)
+    assert np.bincount(requests.tenant) / 300 == pytest.approx([30, 15, 10], rel=0.06)
