@@ -38,7 +38,7 @@ def drawn_plans(scenario: Scenario, count: int) -> Plans:
     """A random path down the tree of plans, for each."""
     space, random = Space.of(scenario), np.random.default_rng(0)
     plans = space.layouts
-    for level in (Level.PIPELINE, Level.REPLICATION, Level.OFFLOAD):
+    for level in (Level.RECOMPUTE, Level.PIPELINE, Level.REPLICATION, Level.OFFLOAD):
         plans = space.children(level, plans)
         plans = take(plans, random.integers(len(plans), size=count))
     return plans

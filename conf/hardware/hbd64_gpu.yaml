@@ -7,6 +7,7 @@ dense_fp4_tflops: 18400
 hbm_gb_per_s: 30000
 hbm_gib: 432
 scaleup_gb_per_s: 1600
+rack_domain: 64
 second_tier_gib: 480
 second_tier_gb_per_s: 256
 in_switch_reduction: true

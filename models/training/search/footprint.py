@@ -53,7 +53,7 @@ def _under_any_offload(space: Space, runs: Runs, nodes: Plans, worth_knowing: fl
 
 def least_footprint(space: Space, runs: Runs, level: Level, nodes: Plans, worth_knowing: float) -> Footprint:
     """Floors for each node, which may be loose above a pressure of `worth_knowing`. A plan's are exact."""
-    if level < Level.PIPELINE and len(space.choices["recompute"]) > 1:
+    if level < Level.RECOMPUTE and len(space.choices["recompute"]) > 1:
         nodes = _with(nodes, "recompute", FULL)
     variants = [nodes]
     if level < Level.REPLICATION:

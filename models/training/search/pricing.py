@@ -1,6 +1,7 @@
 """The objective's value for a plan, and floors under it for a whole family of plans."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from rackcast.models.columns import Array
 from rackcast.models.economics.training_cost import TrainingCost, checkpoint_bytes, training_cost
@@ -9,8 +10,9 @@ from rackcast.models.training.powered import governed, governed_pipeline
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.search.space import Level
 from rackcast.models.training.secured import floor_runs
-from rackcast.models.training.step import step_time
+from rackcast.models.training.step import Step, step_time
 from rackcast.models.transfers import host_copy_time_s
+from rackcast.models.units import MS
 
 
 def run_cost(runs: Runs, time_s: Array, energy_j: Array) -> TrainingCost:
@@ -30,6 +32,12 @@ def score(runs: Runs, time_s: Array, energy_j: Callable[[], Array]) -> Array:
     return time_s if objective == "time" else energy_j()
 
 
+def _with_overhead(runs: Runs, step: Step) -> Step:
+    """The host's fixed time, which every plan pays. It matters where steps are short."""
+    host_s = runs.shared.step_overhead_ms * MS
+    return replace(step, time_s=step.time_s + host_s, breakdown_s=step.breakdown_s | {"host": host_s})
+
+
 def least_score_and_time(level: Level, runs: Runs) -> tuple[Array, Array]:
     """What no plan at or below each node can beat."""
     floor = floor_runs(runs)
@@ -37,5 +45,6 @@ def least_score_and_time(level: Level, runs: Runs) -> tuple[Array, Array]:
         step = governed(floor, step_time(floor))
     else:
         step = governed_pipeline(floor, pipeline(floor), with_sends_and_bubble=level == Level.PIPELINE)
+        step = governed(floor, _with_overhead(floor, step.unthrottled))
     time_s = step.least_time_s
     return score(runs, time_s, lambda: step.least_energy_j), time_s

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import product
-from math import gcd
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -26,14 +26,16 @@ BOTH = (True, False)
 
 class Level(IntEnum):
     LAYOUT = 0  # the parallel degrees, the microbatch and sequence parallelism
-    PIPELINE = 1
-    REPLICATION = 2
-    OFFLOAD = 3  # from here on, a node is itself a plan of the space
-    OVERLAP = 4
+    RECOMPUTE = 1
+    PIPELINE = 2
+    REPLICATION = 3
+    OFFLOAD = 4  # from here on, a node is itself a plan of the space
+    OVERLAP = 5
 
 
 LEVEL_KEYS = {
-    Level.PIPELINE: ("recompute", "schedule", "vpp"),
+    Level.RECOMPUTE: ("recompute",),
+    Level.PIPELINE: ("schedule", "vpp"),
     Level.REPLICATION: ("zero_stage", "dp_overlap", "bucket_mib"),
     Level.OFFLOAD: ("offload",),
     Level.OVERLAP: ("tp_overlap", "ep_overlap"),
@@ -185,5 +187,7 @@ class Space:
         first, kinds = distinct_rows([layouts.pp, microbatches, layouts.tp_overlap, layouts.ep_overlap])
         alike = take(layouts, first)
         pipelines = [len(self.children(Level.PIPELINE, take(alike, [row]))) for row in range(len(alike))]
-        below = self.fan_out(Level.REPLICATION, alike) * self.fan_out(Level.OFFLOAD, alike)
-        return int((pipelines * below * (1 + self.fan_out(Level.OVERLAP, alike)))[kinds].sum())
+        below = prod(
+            self.fan_out(level, alike) for level in (Level.RECOMPUTE, Level.REPLICATION, Level.OFFLOAD)
+        )
+        return int((np.array(pipelines) * below * (1 + self.fan_out(Level.OVERLAP, alike)))[kinds].sum())

@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter
 from rackcast.pipeline.figures.style import GREY, GUIDE, PROJECTED, YELLOW, colours, panels, shared_legend
 from rackcast.pipeline.studies.codesign.points import KNOBS
 
+CHARACTERS_ACROSS = 30  # of tick labels, in one of three panels
 MARKS = "osD^vP*Xh<"
 # These keep their colours from figure to figure.
 FABRICS = ("two_tier_hbd8", "two_tier_hbd64", "two_tier_hbd128", "full_flat_optical")
@@ -37,8 +38,9 @@ def _numbers(rows: pd.DataFrame, column: str) -> np.ndarray:
 def _doubling_axis(axes: Axes, values: np.ndarray, label: str) -> None:
     """Ticks at the points themselves, but for those that would collide."""
     ticks: list[float] = []
+    character_span = np.log(values.max() / values.min()) / CHARACTERS_ACROSS
     for value in np.unique(values)[::-1]:
-        if not ticks or ticks[-1] / value > 1.5:
+        if not ticks or np.log(ticks[-1] / value) > character_span * len(f"{ticks[-1]:,.0f} "):
             ticks.append(value)
     axes.set_xlim(values.min() / 1.2, values.max() * 1.2)  # also where no plan fits, and so nothing is drawn
     axes.set_xscale("log", base=2)
@@ -91,7 +93,7 @@ def _grouped_bars(
     height, colour = 0.8 / max(len(lines), 1), _colours(rows[series])
     for index, (name, line) in enumerate(lines):
         places = [categories.index(one) + (index + 0.5) * height - 0.4 for one in line[category]]
-        values = _numbers(line, value)
+        values = _numbers(line, value).round(9) + 0  # rounding error must not put a label left of zero
         bars = axes.barh(places, values, height, color=colour[name], label=name)
         texts = ["" if np.isnan(one) else f"{round(one, decimals) + 0:.{decimals}f}" for one in values]
         axes.bar_label(bars, texts, padding=2, fontsize=7)

@@ -44,7 +44,7 @@ def scaling(tables: Tables) -> list[Finding]:
     if len(largest):
         lost = _for_each(largest, lambda own: f"{1 - own['goodput'].max():.0%}")
         limits = _for_each(largest, lambda own: own.sort_values("tokens_per_s")["time_limit"].iloc[-1])
-        found.append(_finding(f"At that size, failures and checkpoints take {lost} of the wall time."))
+        found.append(_finding(f"At that size, the wall time lost to failures and checkpoints is {lost}."))
         found.append(_finding(f"On the fastest fabric there, a step's largest overhead is {limits}."))
     blank = every[every["tokens_per_s"].isna()]
     if len(blank):

@@ -68,7 +68,7 @@ KNOBS = (
         "scale-up bandwidth", "GB/s", "network", "scaleup_factor", "scaleup_gb_per_s", "mesh_link_gb_per_s"
     ),
     SCALEOUT,
-    _gpu_knob("FLOPS", "16-bit TFLOP/s", "gpu", "flops_factor", *_RATES),
+    _gpu_knob("FLOPS", "TFLOP/s in 16 bits", "gpu", "flops_factor", *_RATES),
     HBM_RATE,
     _gpu_knob("HBM capacity", "GiB", "gpu", "hbm_size_factor", "hbm_gib"),
 )

@@ -8,6 +8,8 @@ from rackcast.pipeline.studies.codesign import claims, points
 from rackcast.pipeline.studies.codesign.study import STUDY
 from rackcast.pipeline.workflow.local import draw_figures, run_study
 
+pytestmark = pytest.mark.slow
+
 JOB = ("model=llama3_8b", "workload.global_batch=64", "workload.precision=bf16")
 PLAN = ("plan.offload=none", "plan.vpp=1", "plan.cp=1", "plan.zero_stage=1", "plan.recompute=none")
 FACTORS = [f"{knob.axis}=2" for knob in points.KNOBS if knob is not points.DOMAIN]
