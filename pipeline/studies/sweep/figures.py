@@ -64,7 +64,10 @@ def _draw(points: pd.DataFrame, figure: Figure, metrics: list[str]) -> None:
     for axes, metric in zip(style.panels(figure, len(metrics)), metrics, strict=True):
         if not others or shown.groupby(others).ngroups <= len(style.PALETTE):
             _lines(axes, shown, along, others, metric)
-        elif others == numeric[1:2]:
+            continue
+        if count := _projected(shown).sum():
+            axes.set_title(f"{count:,} of {len(shown):,} points are projected")
+        if others == numeric[1:2]:
             _map(axes, points.assign(**{metric: shown[metric]}), along, others[0], metric)
         else:
             _band(axes, shown, along, metric)
