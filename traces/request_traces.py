@@ -104,7 +104,7 @@ def _check(table: Table, frame: pd.DataFrame) -> None:
             frame[["input_tokens", "output_tokens"]].max(axis=1) > MAX_TOKENS
         ),
         "the tenant is blank, though other rows name theirs. Fill it in": (
-            (frame.tenant == "") & (frame.tenant != "").any()
+            (frame.tenant == "") & bool((frame.tenant != "").any())
         ),
         "the request comes years after the first. Times must be dates or seconds; for milliseconds, name the "
         "column `arrival (ms)`": frame.arrival_s > MAX_SPAN_S,
