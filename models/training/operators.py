@@ -21,6 +21,8 @@ SCORE_FORWARD_BYTES, SCORE_BACKWARD_BYTES = 9, 11
 LOSS_TRAFFIC_BYTES = {"fused": 8, "eager": 18, "eager_fp32": 48}
 # Assumed: kernels for the router's softmax, top-k, counts, sorts and balancing loss.
 ROUTING_LAUNCHES = 12
+# These lack the asynchronous matrix units that later kernels exploit, so FlashAttention-2 is their best.
+FLASH2_IS_TUNED = ("ampere", "cdna2", "cdna3")
 NOTHING = KernelCost()
 
 
@@ -84,7 +86,9 @@ def _fused_attention(runs: Runs, heads: Heads, window: Array) -> Kernels:
     """Under CP a rank meets the keys in `cp` pieces, and zigzag order gives each rank the same work."""
     cp, seq_len = runs.plan.cp, runs.workload.seq_len
     piece = seq_len / cp
-    is_flash2 = runs.software.attention_kernel == "flash2"
+    is_flash2 = (runs.software.attention_kernel == "flash2") & ~np.isin(
+        runs.device.gpu.architecture, FLASH2_IS_TUNED
+    )
     pieces = kernels.mean_visible_keys(seq_len, seq_len, window=window) / kernels.mean_visible_keys(
         piece, piece, window=window
     )

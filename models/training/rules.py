@@ -13,8 +13,8 @@ from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training.plans import INTERLEAVED, Plans, chosen_values
 from rackcast.models.training.runs import Runs
 
-# Megatron can count the embedding and the loss as a layer each, to fill a pipeline.
-END_SLOTS = 2
+# Megatron can give the embedding, the loss and multi-token prediction a virtual stage each.
+END_SLOTS = 3
 
 
 @dataclass(frozen=True)

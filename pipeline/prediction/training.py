@@ -21,6 +21,11 @@ PLAN_COLUMNS = (
     *("micro_batch", "tp", "pp", "vpp", "cp", "ep", "etp", "dp", "zero_stage", "sequence_parallel"),
     *("recompute", "tp_overlap", "dp_overlap", "ep_overlap", "schedule"),
 )
+# What frameworks call some of our choices.
+SPELLINGS = {
+    "dispatcher": {"alltoall": "all_to_all", "flex": "deepep", "hybridep": "hybrid_ep"},
+    "precision": {"mxfp8": "fp8", "mxfp4": "fp4", "nvfp4": "fp4", "bfloat16": "bf16", "float16": "fp16"},
+}
 MEMORY_CHOICES = {"memory_kind": ("reserved", "allocated"), "memory_rank": ("max", "first", "last")}
 
 
@@ -32,6 +37,7 @@ class Run:
 
 
 def scenario_of(row: Row, names: Names) -> Scenario:
+    row = row | {key: ours[row[key]] for key, ours in SPELLINGS.items() if row.get(key) in ours}
     model = names.model(row["model"])
     software = dict(names.software(row.get("framework", ""))) | given(
         row, "flash_attention", "compiled", "dispatcher"
