@@ -40,7 +40,7 @@ OTHER_ENGINES = Defaults(1024)
 def scenario_of(row: Row, names: Names) -> Scenario:
     software = names.software(row.get("engine", ""), kind="serving")
     defaults = DEFAULTS.get(software.family, OTHER_ENGINES)
-    tp: int = row.get("tp", row["gpus"])
+    tp = row["tp" if "tp" in row else "gpus"]
     if tp < 1 or row["gpus"] % tp:
         raise InputError(f"gpus={row['gpus']} must be a multiple of tp={tp}.")
     policy = given(row, "token_budget") | {
