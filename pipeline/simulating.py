@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from rackcast.models.power.fields import power_warnings, track_fields
-from rackcast.models.security.support import security_warnings
 from rackcast.models.simulation import summary
 from rackcast.models.simulation.powered import settled_step
+from rackcast.models.specs.faults import Faults
 from rackcast.models.specs.scenario import Scenario
+from rackcast.models.training.evidence import evidence
 from rackcast.models.training.memory import peak_memory
 from rackcast.models.training.powered import powered_step
 from rackcast.models.training.runs import Runs
@@ -20,7 +21,9 @@ def step_fields(scenario: Scenario, timeline: Path | None) -> Result:
     if timeline:
         write_timeline(timeline, step, tracks.counters(step.ranks))
     runs = Runs.of(scenario)
-    memory = peak_memory(runs)
+    memory, trust = peak_memory(runs), evidence(scenario.changed(faults=Faults()))
+    # No measured run has a known fault.
+    is_beyond_data = scenario.faults != Faults() and trust.level == "validated"
     return {
         "step_time_s": step.step_time_s,
         "analytical_step_time_s": powered_step(runs).time_s.item(),
@@ -34,8 +37,9 @@ def step_fields(scenario: Scenario, timeline: Path | None) -> Result:
         "stages": summary.stage_rows(step),
         "links": summary.link_rows(step),
         "critical_path": summary.critical_path(step),
+        "evidence": "extrapolated" if is_beyond_data else trust.level,
         "warnings": [
-            *security_warnings(scenario),
+            *trust.warnings,
             *power_warnings(scenario, tracks.thermally_throttled),
             *summary.fault_warnings(step),
         ],

@@ -1,5 +1,7 @@
 """The simulator beside the analytical model and the measurements."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -17,7 +19,7 @@ from rackcast.pipeline.figures.style import (
 )
 from rackcast.pipeline.studies.validation.simulated_runs import AGREEMENT
 
-POINTS = {"linestyle": "none", "markersize": 3.5, "markerfacecolor": "none"}
+POINTS: dict[str, Any] = {"linestyle": "none", "markersize": 3.5, "markerfacecolor": "none"}
 PERCENT = 100
 
 
