@@ -61,7 +61,7 @@ def _whole_events(pending: bytes) -> tuple[list[Event], bytes]:
         cuts = list(_BETWEEN_OBJECTS.finditer(pending, max(0, len(pending) - window_bytes)))
         for cut in cuts[:: max(1, len(cuts) // _CUTS_TRIED)][::-1]:
             try:
-                events = _EVENTS.decode(_valid_utf8(b"[%b]" % memoryview(pending)[: cut.start() + 1]))
+                events = _EVENTS.decode(_valid_utf8(b"[%b]" % pending[: cut.start() + 1]))
             except msgspec.ValidationError:
                 raise
             except msgspec.DecodeError:

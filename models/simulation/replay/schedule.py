@@ -8,7 +8,7 @@ import numpy as np
 
 from rackcast.models.kernels import KernelCost
 from rackcast.models.simulation.engine import Execution, execute
-from rackcast.models.simulation.graph import NONE, Flow, GraphBuilder, Link, TaskGraph, Use
+from rackcast.models.simulation.graph import NONE, Flow, GraphBuilder, Ints, Link, TaskGraph, Use
 from rackcast.models.simulation.replay.dependencies import MAX_USUAL_LAG_NS, RankGraph
 from rackcast.models.simulation.replay.matching import Meetings
 from rackcast.models.simulation.replay.rebuild import RebuiltJob
@@ -60,12 +60,12 @@ class Schedule:
         return max(float(timeline.end_s.max()) for timeline in self.timelines.values())
 
 
-def per_operation(of_meeting: Floats, meeting: Integers) -> Floats:
+def per_operation(of_meeting: Floats, meeting: Integers | Ints) -> Floats:
     """Each operation's value, or 0 if it is no collective."""
     return np.append(of_meeting, 0.0)[meeting]
 
 
-def _add_host(builder: GraphBuilder, rank: int, graph: RankGraph, prices: Prices, late_s: float) -> Integers:
+def _add_host(builder: GraphBuilder, rank: int, graph: RankGraph, prices: Prices, late_s: float) -> Ints:
     """The task that opens the rank's trace, then one for each host event."""
     host, speedup = graph.host, prices.host_speedup
     late_s, cause = (late_s / speedup, Cause.HOST) if graph.opens_idle else (late_s, Cause.BEFORE_TRACE)
@@ -90,7 +90,7 @@ def _add_transfers(builder: GraphBuilder, meetings: Meetings, prices: TransferPr
     builder.transfers(routes, scale=prices.time_s)
 
 
-def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, Integers]]:
+def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, Ints]]:
     builder, meetings = GraphBuilder(), rebuilt.meetings
     for cause in Cause:
         builder.label(cause.name.lower())
@@ -135,9 +135,9 @@ def _critical_s(
     numbers, rows = np.unique(ranks, return_inverse=True)
     totals_s = np.zeros((len(numbers), len(Cause)))
     np.add.at(totals_s, (rows, labels), ends_s - starts_s - waited_s)
-    np.add.at(totals_s, (rows, Cause.ABSENT_RANKS), waited_s)
-    np.add.at(totals_s, (rows, Cause.HOST), host_s)
-    np.add.at(totals_s, (rows, Cause.GAPS), lags_s - host_s)
+    np.add.at(totals_s[:, Cause.ABSENT_RANKS], rows, waited_s)
+    np.add.at(totals_s[:, Cause.HOST], rows, host_s)
+    np.add.at(totals_s[:, Cause.GAPS], rows, lags_s - host_s)
     return dict(zip(numbers.tolist(), totals_s, strict=True))
 
 
