@@ -1,3 +1,4 @@
+# As io-tech.fi reports it; the clock is assumed.
 defaults: [v100_sxm, _self_]
 name: v100_pcie
 dense_bf16_tflops: 112
