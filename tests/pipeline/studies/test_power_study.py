@@ -25,7 +25,7 @@ def test_every_measured_row_is_compared_or_listed_as_left_out(checked):
 def test_accuracy_holds(checked):
     errors, sweep = checked["power_errors"].set_index("family"), checked["power_limit_validation"]
     assert errors.loc[validation.TRAINING, "mean_error"] < 10
-    assert (sweep["predicted"] - sweep["measured"]).abs().max() < 0.12
+    assert (sweep["predicted"] - sweep["measured"]).abs().max() < 0.1
 
 
 def test_the_papers_layouts_are_all_run():
