@@ -16,7 +16,7 @@ from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training.memory import peak_memory
 from rackcast.models.training.plans import Plans
 from rackcast.models.training.runs import Runs
-from rackcast.models.training.search.space import Level, Space
+from rackcast.models.training.search.space import LEVEL_KEYS, Space
 from rackcast.models.training.search.walk import CHUNK_ROWS
 from rackcast.models.training.step import step_time
 from rackcast.pipeline.config.scenarios import load_scenario
@@ -38,7 +38,7 @@ def drawn_plans(scenario: Scenario, count: int) -> Plans:
     """A random path down the tree of plans, for each."""
     space, random = Space.of(scenario), np.random.default_rng(0)
     plans = space.layouts
-    for level in (Level.RECOMPUTE, Level.PIPELINE, Level.REPLICATION, Level.OFFLOAD):
+    for level in LEVEL_KEYS:
         plans = space.children(level, plans)
         plans = take(plans, random.integers(len(plans), size=count))
     return plans

@@ -29,16 +29,17 @@ class Level(IntEnum):
     RECOMPUTE = 1
     PIPELINE = 2
     REPLICATION = 3
-    OFFLOAD = 4  # from here on, a node is itself a plan of the space
-    OVERLAP = 5
+    OVERLAP = 4
+    # Last, because overlap can slow a plan that waits for offloaded data. These nodes are whole plans.
+    OFFLOAD = 5
 
 
 LEVEL_KEYS = {
     Level.RECOMPUTE: ("recompute",),
     Level.PIPELINE: ("schedule", "vpp"),
     Level.REPLICATION: ("zero_stage", "dp_overlap", "bucket_mib"),
-    Level.OFFLOAD: ("offload",),
     Level.OVERLAP: ("tp_overlap", "ep_overlap"),
+    Level.OFFLOAD: ("offload",),
 }
 
 
@@ -156,10 +157,9 @@ class Space:
             acts = (pp > 1) | (options["schedule"] == ONE_F_ONE_B) | (not self._is_auto("schedule"))
             return acts & (options["vpp"] <= (self.runs.model.layers + END_SLOTS) // pp)
         if level == Level.OVERLAP:
-            # The parent has every overlap on that it can have, so these are the plans with fewer.
+            # The parent has every overlap on that it can have.
             tp_on, ep_on = nodes.tp_overlap[:, None], nodes.ep_overlap[:, None]
-            is_parent = (options["tp_overlap"] == tp_on) & (options["ep_overlap"] == ep_on)
-            return (options["tp_overlap"] <= tp_on) & (options["ep_overlap"] <= ep_on) & ~is_parent
+            return (options["tp_overlap"] <= tp_on) & (options["ep_overlap"] <= ep_on)
         return True
 
     def children(self, level: Level, parents: Plans) -> Plans:
@@ -187,7 +187,5 @@ class Space:
         first, kinds = distinct_rows([layouts.pp, microbatches, layouts.tp_overlap, layouts.ep_overlap])
         alike = take(layouts, first)
         pipelines = [len(self.children(Level.PIPELINE, take(alike, [row]))) for row in range(len(alike))]
-        below = prod(
-            self.fan_out(level, alike) for level in (Level.RECOMPUTE, Level.REPLICATION, Level.OFFLOAD)
-        )
-        return int((np.array(pipelines) * below * (1 + self.fan_out(Level.OVERLAP, alike)))[kinds].sum())
+        others = prod(self.fan_out(level, alike) for level in LEVEL_KEYS if level != Level.PIPELINE)
+        return int((np.array(pipelines) * others)[kinds].sum())

@@ -57,32 +57,30 @@ class _Walk:
 
     def __init__(self, space: Space, goal: Goal) -> None:
         self._space, self._goal = space, goal
-        self._to_tighten = {level: Queue(goal.is_promising) for level in Level if level < Level.OFFLOAD}
-        self._to_expand = {level: Queue(goal.is_promising) for level in Level if level < Level.OVERLAP}
+        families = [level for level in Level if level < Level.OFFLOAD]
+        self._to_tighten = {level: Queue(goal.is_promising) for level in families}
+        self._to_expand = {level: Queue(goal.is_promising) for level in families}
         self._to_settle = Queue(goal.is_promising)
         self.tasks = []  # from the root down
-        for level, queue in self._to_expand.items():
-            if level in self._to_tighten:
-                self.tasks.append(_Task(self._to_tighten[level], partial(self._tighten, level), _each(1)))
+        for level in families:
             below = Level(level + 1)
-            expand, fan_out = partial(self._expand, below), partial(space.fan_out, below)
-            self.tasks.append(_Task(queue, expand, fan_out, is_patient=below == Level.OVERLAP))
-        settle = _Task(
-            self._to_settle, lambda nodes: goal.settle(nodes.plans), _each(SETTLE_WEIGHT), is_patient=True
-        )
-        # Plans with every overlap on are settled first, as they rule out most of those with fewer.
-        self.tasks.insert(-1, settle)
+            self.tasks += [
+                _Task(self._to_tighten[level], partial(self._tighten, level), _each(1)),
+                _Task(self._to_expand[level], partial(self._expand, below), partial(space.fan_out, below)),
+            ]
+        self.tasks.append(_Task(self._to_settle, self._settle, _each(SETTLE_WEIGHT), is_patient=True))
 
     def add(self, level: Level, plans: Plans) -> None:
         for start in range(0, len(plans), CHUNK_ROWS):
             chunk = take(plans, slice(start, start + CHUNK_ROWS))
             nodes = Nodes(chunk, self._goal.bound(level, chunk))
             self._to_tighten.get(level, self._to_settle).put(nodes)
-            if level == Level.OFFLOAD:
-                self._to_expand[level].put(nodes)
 
     def _tighten(self, level: Level, nodes: Nodes) -> None:
         self._to_expand[level].put(Nodes(nodes.plans, self._goal.tighten(level, nodes)))
+
+    def _settle(self, nodes: Nodes) -> None:
+        self._goal.settle(nodes.plans)
 
     def _expand(self, level: Level, parents: Nodes) -> None:
         self.add(level, self._space.children(level, parents.plans))
@@ -99,7 +97,7 @@ def walk(space: Space, goal: Goal, progress: Progress | None = None) -> None:
     state = _Walk(space, goal)
     state.add(Level.LAYOUT, space.layouts)
     # One dive to the bottom first, so that there is a plan to compare the rest with.
-    done, share = sum(_run(task, CHUNK_ROWS // 4) for task in state.tasks[:-1]), 0.0
+    done, share = sum(_run(task, CHUNK_ROWS // 4) for task in state.tasks), 0.0
     while waiting := [task for task in state.tasks if task.queue]:
         done += _run(min(waiting, key=_Task.turn), CHUNK_ROWS)
         if progress:

@@ -22,6 +22,8 @@ from rackcast.models.training.search.space import SEALED_BUCKETS_MIB
 CLUSTER = ("topology.gpus=4", "topology.gpus_per_node=2", "workload.global_batch=4", "model.layers=6")
 DENSE = (*CLUSTER, "model=llama3_8b", "hardware.hbm_gib=16")
 MOE = (*CLUSTER, "model=mixtral_8x7b", "hardware.hbm_gib=40", "plan.cp=1", "plan.micro_batch=1")
+# Here overlap slows some plans that offload.
+SLOW_HOST = ("hardware.hbm_gib=45", "hardware.pcie_gb_per_s=4", "workload.seq_len=16384")
 # On `auto`, a plan without a pipeline gets only the first.
 EVERY_SCHEDULE = "plan.schedule=[1f1b,interleaved,gpipe,zero_bubble]"
 
@@ -73,7 +75,7 @@ def brute_force(scenario):
         (*DENSE, "plan.cp=1", "hardware.pcie_gb_per_s=900", "software=torchtitan", "search.front_slowdown=3"),
         (*DENSE, "plan.cp=1", "search.objective=energy", "hardware.power_limit_w=350"),
         (*MOE, "plan.etp=1", "search.objective=cost", "cooling=air", "cooling.inlet_c=45"),
-        (*DENSE, "plan.cp=1", "security=hopper_spt"),
+        (*MOE, *SLOW_HOST, "topology.nic_gbps_per_gpu=10", "security=hopper_spt"),
         (
             *DENSE,
             "plan.cp=1",
