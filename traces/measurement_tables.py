@@ -155,8 +155,13 @@ def layout_of(text: str) -> Layout | None:
     return found
 
 
-def read_measurements(path: Path, *, keep_bad_rows: bool = False) -> tuple[Layout, Table]:
-    """A user's table of runs, collectives, kernels or models. GPU names become hardware choices."""
+def read_measurements(
+    path: Path, *, keep_bad_rows: bool = False, descriptions_only: bool = False
+) -> tuple[Layout, Table]:
+    """A user's table of runs, collectives, kernels or models. GPU names become hardware choices.
+
+    With `descriptions_only`, results stay text, so that a cell such as "OOM" spoils no row.
+    """
     layout = layout_of(Probe(path).text)
     if layout is None:
         read_text(path)  # an empty or binary file has a better message
@@ -166,7 +171,11 @@ def read_measurements(path: Path, *, keep_bad_rows: bool = False) -> tuple[Layou
             if known.kind != "training_memory"
         )
         raise InputError(f"{path} has no header that Rackcast knows: {needs}.")
-    table = read_table(path, layout.columns, keep_bad_rows=keep_bad_rows)
+    as_text = (*layout.measured, "reported_value", "strict") if descriptions_only else ()
+    columns = [
+        replace(column, type="text") if column.name in as_text else column for column in layout.columns
+    ]
+    table = read_table(path, columns, keep_bad_rows=keep_bad_rows)
     if "gpu" in table.values:
         table.values["gpu"] = table.values["gpu"].map(gpu_choice)
     return layout, table

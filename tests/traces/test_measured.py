@@ -59,6 +59,13 @@ def test_runs_with_memory_but_no_time_are_a_memory_table():
     assert read_measurements(measured.path_of("training_memory"))[0].kind == "training_memory"
 
 
+def test_a_bad_result_spoils_no_row_that_is_only_to_be_predicted(tmp_path):
+    (tmp_path / "t.csv").write_text("gpu,op,dtype,m,time_us,strict\nh100_sxm,gemm,bf16,8,#DIV/0!,maybe\n")
+    assert read_measurements(tmp_path / "t.csv", descriptions_only=True)[1].good["m"].tolist() == [8]
+    with pytest.raises(InputError, match="time_us '#DIV/0!'"):
+        read_measurements(tmp_path / "t.csv")
+
+
 def test_gpu_names_in_a_table_become_choices(tmp_path):
     (tmp_path / "t.csv").write_text("GPU,Op,dtype\nNVIDIA H100 80GB HBM3,GEMM,BF16\nmy_h100,gemm,bf16\n")
     values = read_measurements(tmp_path / "t.csv")[1].values
