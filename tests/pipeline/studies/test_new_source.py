@@ -13,4 +13,4 @@ def test_three_runs_of_an_unseen_source_cut_the_error_on_its_others():
     trials = pd.DataFrame(try_source(job)["trials"])
     assert set(trials["runs_fitted"]) == {3}
     assert trials["error_after"].mean() < trials["error_before"].mean()
-    assert "over 2 clusters" in findings({"trials": trials})[0].text
+    assert findings({"trials": trials})[1].text == "It helps on 1 of them."
