@@ -71,7 +71,7 @@ def predict(
         raise InputError(
             f"--output {target} is also an input, and inputs are never changed. Name another file."
         )
-    layout, read = read_measurements(source, keep_bad_rows=True)
+    layout, read = read_measurements(source, keep_bad_rows=True, descriptions_only=True)
     if not layout.measured:
         raise InputError(f"{source} lists models, which have nothing to predict. Pass it as --models.")
     names = _names(overrides, shapes, config_dir)

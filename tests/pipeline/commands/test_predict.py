@@ -78,3 +78,10 @@ def test_the_input_is_never_overwritten(cli, tmp_path):
     (table := tmp_path / "runs.csv").write_text(text := RUNS + "h100_sxm,8,llama3_8b,4096,64,1,\n")
     assert cli("predict", table, "--output", table)[0] == 2
     assert table.read_text() == text
+
+
+def test_an_unreadable_measurement_does_not_stop_its_prediction(tmp_path):
+    rows = (f"h100_sxm,8,llama3_8b,4096,64,{cell}\n" for cell in ("3.1", "OOM", "#DIV/0!"))
+    (tmp_path / "runs.csv").write_text("gpu,gpus,model,seq_len,global_batch,step_time_s\n" + "".join(rows))
+    first, *others = rackcast.predict(tmp_path / "runs.csv")["predictions"]
+    assert first["error"] == "" and others == [first, first]
