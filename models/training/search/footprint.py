@@ -19,7 +19,8 @@ OFFLOAD_ALL = NAMED_CHOICES["offload"].index("all")
 
 @dataclass(frozen=True)
 class Footprint:
-    reserved_bytes: Array
+    needed_bytes: Array
+    reserved_bytes: Array  # with what the allocator caches
     pressure: Array  # need over capacity in the fuller tier: a plan fits up to 1
 
 
@@ -30,13 +31,14 @@ def _with(plans: Plans, key: str, value: int) -> Plans:
 def _footprint(runs: Runs) -> tuple[Footprint, Array]:
     """Also the pressure that would be left if what is offloaded could be split freely between the tiers."""
     memory = stage_memory(runs, critical_stages(runs))
-    reserved_bytes = memory.reserved_bytes
-    offloaded_bytes = sum(memory.offloaded_bytes.values(), np.zeros_like(reserved_bytes))
+    needed_bytes = memory.needed_bytes
+    offloaded_bytes = sum(memory.offloaded_bytes.values(), np.zeros_like(needed_bytes))
     hbm_bytes, tier_bytes = max(usable_bytes(runs), 1), max(runs.device.gpu.second_tier_gib * GIB, 1)
-    peak_bytes = reserved_bytes.max(axis=0)
+    peak_bytes = needed_bytes.max(axis=0)
     pressure = np.maximum(peak_bytes / hbm_bytes, offloaded_bytes.max(axis=0) / tier_bytes)
-    pooled = (reserved_bytes + offloaded_bytes).max(axis=0) / (hbm_bytes + tier_bytes)
-    return Footprint(peak_bytes, pressure), np.maximum(peak_bytes / hbm_bytes, pooled)
+    pooled = (needed_bytes + offloaded_bytes).max(axis=0) / (hbm_bytes + tier_bytes)
+    footprint = Footprint(peak_bytes, memory.reserved_bytes.max(axis=0), pressure)
+    return footprint, np.maximum(peak_bytes / hbm_bytes, pooled)
 
 
 def _under_any_offload(space: Space, runs: Runs, nodes: Plans, worth_knowing: float) -> Footprint:
@@ -48,12 +50,13 @@ def _under_any_offload(space: Space, runs: Runs, nodes: Plans, worth_knowing: fl
         choices = (_with(take(nodes, unsure), "offload", choice) for choice in space.choices["offload"])
         pressures = (_footprint(runs.with_plans(plans))[0].pressure for plans in choices)
         pressure[unsure] = reduce(np.minimum, pressures)
-    return Footprint(full.reserved_bytes, pressure)
+    return replace(full, pressure=pressure)
 
 
 def least_footprint(space: Space, runs: Runs, level: Level, nodes: Plans, worth_knowing: float) -> Footprint:
     """Floors for each node, which may be loose above a pressure of `worth_knowing`. A plan's are exact."""
-    if level < Level.RECOMPUTE and len(space.choices["recompute"]) > 1:
+    may_recompute = level < Level.RECOMPUTE and len(space.choices["recompute"]) > 1
+    if may_recompute:
         nodes = _with(nodes, "recompute", FULL)
     variants = [nodes]
     if level < Level.REPLICATION:
@@ -63,7 +66,7 @@ def least_footprint(space: Space, runs: Runs, level: Level, nodes: Plans, worth_
         footprints = [_under_any_offload(space, runs, plans, worth_knowing) for plans in variants]
     else:
         footprints = [_footprint(runs.with_plans(plans))[0] for plans in variants]
-    return Footprint(
-        reduce(np.minimum, (footprint.reserved_bytes for footprint in footprints)),
-        reduce(np.minimum, (footprint.pressure for footprint in footprints)),
-    )
+    columns = zip(*(vars(footprint).values() for footprint in footprints), strict=True)
+    least = Footprint(*(reduce(np.minimum, column) for column in columns))
+    # Recomputation needs the least, but leaves more in the allocator's cache.
+    return replace(least, reserved_bytes=least.needed_bytes) if may_recompute else least

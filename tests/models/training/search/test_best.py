@@ -24,6 +24,7 @@ DENSE = (*CLUSTER, "model=llama3_8b", "hardware.hbm_gib=16")
 MOE = (*CLUSTER, "model=mixtral_8x7b", "hardware.hbm_gib=40", "plan.cp=1", "plan.micro_batch=1")
 # Here overlap slows some plans that offload.
 SLOW_HOST = ("hardware.hbm_gib=45", "hardware.pcie_gb_per_s=4", "workload.seq_len=16384")
+SMALL_TIER = ("hardware.hbm_gib=20", "hardware.second_tier_gib=8", "workload.seq_len=16384")
 # On `auto`, a plan without a pipeline gets only the first.
 EVERY_SCHEDULE = "plan.schedule=[1f1b,interleaved,gpipe,zero_bubble]"
 
@@ -73,6 +74,7 @@ def brute_force(scenario):
         MOE,
         (*MOE, "hardware.second_tier_gib=12", "workload.routing=dropless"),
         (*DENSE, "plan.cp=1", "hardware.pcie_gb_per_s=900", "software=torchtitan", "search.front_slowdown=3"),
+        (*DENSE, "plan.cp=1", *SMALL_TIER, "software=maxtext"),
         (*DENSE, "plan.cp=1", "search.objective=energy", "hardware.power_limit_w=350"),
         (*MOE, "plan.etp=1", "search.objective=cost", "cooling=air", "cooling.inlet_c=45"),
         (*MOE, *SLOW_HOST, "topology.nic_gbps_per_gpu=10", "security=hopper_spt"),
@@ -85,7 +87,17 @@ def brute_force(scenario):
             "security=co_encryption",
         ),
     ],
-    ids=["dense", "moe", "small tier", "fast tier", "energy", "cost", "staged", "co-encryption"],
+    ids=[
+        "dense",
+        "moe",
+        "small tier",
+        "fast tier",
+        "both tiers full",
+        "energy",
+        "cost",
+        "staged",
+        "co-encryption",
+    ],
 )
 def test_the_best_plans_and_the_front_equal_brute_force(scenario, monkeypatch, overrides):
     # Small chunks make the bounds prune, as they do in a large space.
