@@ -42,8 +42,17 @@ def place(deployments: list[Deployment], policy: ServingPolicy, gpus: int, usabl
         raise InputError(
             f"Replicas with tp of {widths} can't share GPUs. Make each tp divide the larger ones."
         )
-    if policy.coordinated:
-        replicas.sort(key=lambda one: (-one.tp, -(one.weight_bytes + one.kv_demand_bytes)))
+    if not policy.coordinated:
+        return _colocate(replicas, policy, gpus, usable_bytes)
+    replicas.sort(key=lambda one: (-one.tp, -(one.weight_bytes + one.kv_demand_bytes)))
+    placement = _colocate(replicas, policy, gpus, usable_bytes)
+    if not placement.unplaced:
+        return placement
+    # Where some must be left out, let it be the least used.
+    return _colocate(sorted(replicas, key=lambda one: -one.compute_load), policy, gpus, usable_bytes)
+
+
+def _colocate(replicas: list[Deployment], policy: ServingPolicy, gpus: int, usable_bytes: int) -> Placement:
     usage, placement, turn = [_Usage() for _ in range(gpus)], Placement(), count()
     for deployment in replicas:
         candidates = groups(gpus, deployment.tp)

@@ -75,7 +75,9 @@ class Router:
             index, self._input_tokens[index], self._output_tokens[index], replica.blocks_for(tokens)
         )
         replica.waiting.append(request)
-        replica.longest_tokens, replica.last_request = max(replica.longest_tokens, tokens), index
+        replica.last_request = index
+        if tokens > replica.longest_tokens:
+            replica.longest_tokens = tokens
         replica.load += 1
         context.rounds.wake(replica.gpus)
         if replica.load == 1:

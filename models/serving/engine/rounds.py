@@ -130,7 +130,7 @@ class Rounds:
         for replica in members:
             holds_for = time_iteration(replica)
             if may_jump:
-                rounds = min(rounds, holds_for, _repeats(replica, len(members)))
+                rounds = _repeats(replica, len(members), holds_for if holds_for < rounds else rounds)
         if len(members) == 1:
             first_s, growth_s = replica.ends_at = (replica.first_s, replica.growth_s)
         else:
@@ -166,21 +166,21 @@ class Rounds:
         last = rounds - 1
         last_start_s, repeats = stretch.time_after(last) if last else stretch.start_s, 0.5 * rounds * last
         for replica in stretch.members:
-            offset_s, offset_growth_s = replica.ends_at
+            (offset_s, offset_growth_s), first_s, batch = replica.ends_at, replica.first_s, replica.batch
             end_s = last_start_s + offset_s + offset_growth_s * last
-            busy_s = rounds * replica.first_s + repeats * replica.growth_s
+            busy_s = rounds * first_s + repeats * replica.growth_s
             stall_s = rounds * replica.stall_first_s + repeats * replica.stall_growth_s
             self._log.stretch_values.fromlist([
-                replica.index, stretch.start_s + offset_s - replica.first_s, end_s, rounds, replica.tokens,
-                replica.emitted, replica.decodes, replica.batch.context_tokens, replica.prefill_attention_s,
+                replica.index, stretch.start_s + offset_s - first_s, end_s, rounds, replica.tokens,
+                replica.emitted, replica.decodes, batch.context_tokens, replica.prefill_attention_s,
                 busy_s, stall_s, rounds * replica.slowdown_s, rounds * replica.stream_bytes,
             ])  # fmt: skip
             replica.iterations += rounds
             replica.stall_s += stall_s
             if replica.chunks:
                 replica.prefill_s += busy_s
-            if begun:
-                replica.kv.resize(replica.batch.later_blocks(begun))
+            if begun and (blocks := batch.later_blocks(begun)):
+                replica.kv.resize(blocks)
             if begun == rounds:  # the next iteration is under way
                 replica.first_s += rounds * replica.growth_s
                 replica.stall_first_s += rounds * replica.stall_growth_s
@@ -189,10 +189,12 @@ class Rounds:
                 self.on_finish(replica, finished)
 
 
-def _repeats(replica: Replica, sharers: int) -> int:
+def _repeats(replica: Replica, sharers: int, most: int) -> int:
     """How often a decode can run before a request ends, or its share of the free memory may."""
     batch = replica.batch
     repeats = batch.endings[0][0] - batch.step
+    if most < repeats:
+        repeats = most
     block_each_bytes = sharers * replica.decodes * replica.kv.block_bytes
     for pool in replica.pools:
         affordable = (pool.free_bytes - sharers * SLAB_BYTES) // block_each_bytes * batch.block_tokens

@@ -222,7 +222,7 @@ def draw_security(frame: pd.DataFrame, figure: Figure) -> None:
 
 def draw_traces(frame: pd.DataFrame, figure: Figure) -> None:
     axes = figure.subplots()
-    labels = frame.trace + ": " + frame.policy + " on " + frame.gpus.astype(str) + " GPUs"
+    labels = frame.trace + ": " + frame.policy + " on " + frame.gpus.astype(str) + " GPU(s)"
     bars = axes.barh(labels, 100 * frame.slo_attainment, color=[_colour(policy) for policy in frame.policy])
     axes.bar_label(bars, fmt="{:.1f}", padding=3)
     axes.invert_yaxis()
