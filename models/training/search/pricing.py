@@ -38,6 +38,13 @@ def _with_overhead(runs: Runs, step: Step) -> Step:
     return replace(step, time_s=step.time_s + host_s, breakdown_s=step.breakdown_s | {"host": host_s})
 
 
+def _idling_for_dp(step: Step) -> Step:
+    """Waiting in a collective draws power. Offload can hide that wait behind an idle one."""
+    parts_s = dict(step.breakdown_s)
+    parts_s["host"] = parts_s["host"] + parts_s.pop("dp", 0.0)
+    return replace(step, breakdown_s=parts_s)
+
+
 def least_score_and_time(level: Level, runs: Runs) -> tuple[Array, Array]:
     """What no plan at or below each node can beat."""
     floor = floor_runs(runs)
@@ -47,4 +54,5 @@ def least_score_and_time(level: Level, runs: Runs) -> tuple[Array, Array]:
         step = governed_pipeline(floor, pipeline(floor), with_sends_and_bubble=level == Level.PIPELINE)
         step = governed(floor, _with_overhead(floor, step.unthrottled))
     time_s = step.least_time_s
-    return score(runs, time_s, lambda: step.least_energy_j), time_s
+    thrifty = step if level == Level.OFFLOAD else governed(floor, _idling_for_dp(step.unthrottled))
+    return score(runs, time_s, lambda: thrifty.least_energy_j), time_s
