@@ -65,10 +65,10 @@ class Security(Spec):
     """link_gcm: the bytes under one tag, with `pipelined`. Assumed."""
     serial_ghash_slowdown: Positive = Field(5.0, ge=1)
     """How much slower SMs authenticate without `pipelined`. Assumed: the low end of Fastrack's gain."""
-    sm_aes_gb_per_s: Positive = 189.0
-    """AES-256 on all of a GPU's SMs. Derived from hashcat on an H200 (crypto.csv)."""
-    sm_ghash_gb_per_s: Positive = 335.0
-    """GHASH on all of a GPU's SMs. From bitsliced code on a B200 (crypto.csv); assumed on Hopper."""
+    sm_aes_gb_per_s: Positive = 586.7
+    """AES-256-CTR on all of a GPU's SMs. Measured on an H200 (own/cipher_rates.csv); assumed elsewhere."""
+    sm_ghash_gb_per_s: Positive = 1803.3
+    """GHASH on all of a GPU's SMs, from the same measurement."""
 
     host_cipher_gb_per_s: Positive | None = None
     """One CPU core's AES-GCM rate. Null takes the host on which the mode was measured."""

@@ -81,7 +81,7 @@ def saving_findings(tables: Tables) -> list[Finding]:
     within = savings.exposed_reduction.between(*t.PAPER_RANGE).mean()
     together = (
         f"Co-encryption removes {cut(t.ALL_THREE)} of the step time that per-hop encryption adds; with "
-        f"{t.FAST_KERNELS}, {cut(t.ALL_THREE, t.FAST_KERNELS)}. Over all assumed engine rates and "
+        f"{t.PUBLISHED}, {cut(t.ALL_THREE, t.PUBLISHED)}. Over all assumed engine rates and "
         f"SM shares it removes {_span(savings.exposed_reduction)}, so agreement with the paper's "
         f"{_span(pd.Series(t.PAPER_RANGE))} ({within:.0%} of the cells) validates nothing."
     )

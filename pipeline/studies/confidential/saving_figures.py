@@ -14,6 +14,10 @@ from rackcast.pipeline.studies.confidential.tables import PAPER_RANGE
 
 _PAPER_LABEL = f"the paper's {100 * PAPER_RANGE[0]:.0f}-{PAPER_RANGE[1]:.0%}"
 _COSTS = {"exposed_reduction": "Added step time", "communication_reduction": "Added transfer time"}
+_OPERATIONS = {
+    "aes_ctr": "AES-256-CTR", "ghash": "GHASH", "seal": "CTR, then GHASH", "pad_xor": "pad XOR",
+    "pad_seal": "pad XOR with GHASH",
+}  # fmt: skip
 _DARK_ABOVE = 0.6
 _MARKS: dict[str, Any] = style.PROJECTED | {"linestyle": "none"}
 
@@ -37,6 +41,16 @@ def draw_switches(frame: pd.DataFrame, figure: Figure) -> None:
         )
         axes.set_ylim(len(names) - 0.5, -0.5)
     style.shared_legend(figure)
+
+
+def draw_cipher_rates(frame: pd.DataFrame, figure: Figure) -> None:
+    axes = figure.subplots()
+    for (operation, label), colour in zip(_OPERATIONS.items(), style.PALETTE, strict=False):
+        rows = frame[frame.operation == operation]
+        axes.plot(100 * rows.sm_share, rows.throughput_gb_s, color=colour, label=label, **style.MEASURED)
+        axes.plot(100 * rows.sm_share, rows.throughput_gb_s, color=colour, linewidth=0.6)
+    axes.set(title=frame.device.iloc[0], xlabel="SM share (%)", ylabel="Throughput (GB/s)", xlim=0, ylim=0)
+    style.shared_legend(figure, len(_OPERATIONS))
 
 
 def _draw_map(axes: Axes, cuts: pd.DataFrame) -> None:

@@ -117,7 +117,12 @@ VALIDATION = Section(
     "Only the calibration rows of confidential.csv are fitted. No row covers link_gcm, co-encryption, "
     "TDISP or traffic between confidential VMs.",
     steps=(
-        Step("validate_tolls", "validate", validate, (t.VALIDATION, t.NOT_COMPARED, t.PUBLISHED_TRAINING)),
+        Step(
+            "validate_tolls",
+            "validate",
+            validate,
+            (t.VALIDATION, t.NOT_COMPARED, t.PUBLISHED_TRAINING, t.CIPHER_RATES),
+        ),
     ),
     figures=(
         Figure(
@@ -127,6 +132,14 @@ VALIDATION = Section(
             "measured and modelled",
             t.VALIDATION,
             mode_figures.draw_validation,
+        ),
+        Figure(
+            "cipher_rates",
+            "AES-256-GCM on a GPU's SMs",
+            "Our own kernels, over records of 1 MiB. Their whole-GPU rates are co-encryption's defaults.",
+            "measured",
+            t.CIPHER_RATES,
+            saving_figures.draw_cipher_rates,
         ),
     ),
     shows=(t.VALIDATION, t.NOT_COMPARED, t.PUBLISHED_TRAINING),

@@ -18,9 +18,9 @@ from rackcast.pipeline.studies.confidential.params import ConfidentialParams
 from rackcast.pipeline.studies.confidential.tables import (
     ALL_THREE,
     AS_CONFIGURED,
-    FAST_KERNELS,
-    FASTEST_SM_RATES,
     NO_SERIAL_GHASH,
+    PUBLISHED,
+    PUBLISHED_SM_RATES,
 )
 
 Changes = Mapping[str, Any]
@@ -30,7 +30,7 @@ Sealed = Callable[[Changes], Scenario]
 ASSUMPTIONS: dict[str, Changes] = {
     AS_CONFIGURED: {},
     NO_SERIAL_GHASH: {"security.serial_ghash_slowdown": 1},
-    FAST_KERNELS: FASTEST_SM_RATES,
+    PUBLISHED: PUBLISHED_SM_RATES,
 }
 _FREE_HOST = Tolls(copy_latency_us=0, copy_gb_per_s=1e12, launch_added_us=0)
 
@@ -90,7 +90,7 @@ def switch_rows(sealed: Sealed) -> list[Row]:
 
 def saving_rows(sealed: Sealed, params: ConfidentialParams) -> list[Row]:
     rates = params.engine_gb_per_s
-    cells = list(product((AS_CONFIGURED, FAST_KERNELS), rates, params.sm_shares))
+    cells = list(product((AS_CONFIGURED, PUBLISHED), rates, params.sm_shares))
     baselines = [sealed({"security.engine_gb_per_s": rate}) for rate in rates]
     optimised = [
         sealed(

@@ -10,12 +10,12 @@ PARTS = {
 ADDED_COLUMNS = {f"added_{part}_s": float for part in (*PARTS, "other")}
 # The cut in communication-related security cost that SCALE (Park et al., HPCA 2026) models.
 PAPER_RANGE = (0.4, 0.7)
-# From crypto.csv: the default AES rate times the 1.35 that tuned code gains, and GHASH with `clmad`.
-FASTEST_SM_RATES = {"security.sm_aes_gb_per_s": 255, "security.sm_ghash_gb_per_s": 6300}
-AS_CONFIGURED, NO_SERIAL_GHASH, FAST_KERNELS = (
+# Slower than the defaults, which are our own kernels': hashcat's AES and a bitsliced GHASH (crypto.csv).
+PUBLISHED_SM_RATES = {"security.sm_aes_gb_per_s": 189, "security.sm_ghash_gb_per_s": 335}
+AS_CONFIGURED, NO_SERIAL_GHASH, PUBLISHED = (
     "as configured",
     "no serial GHASH penalty",
-    "the fastest published kernels",
+    "published SM rates",
 )
 ALL_THREE = "all three"
 
@@ -98,4 +98,9 @@ PUBLISHED_TRAINING = Table(
     "published_confidential_training",
     "Published eight-GPU training runs. Their batches are not given, so they are context and not a test.",
     {"source_id": str, "gpu": str, "security": str, "config": str, "throughput_lost": float},
+)
+CIPHER_RATES = Table(
+    "cipher_rates",
+    "The project's own AES-256-GCM kernels, on shares of one GPU's SMs.",
+    {"device": str, "operation": str, "sm_share": float, "throughput_gb_s": float},
 )

@@ -16,7 +16,12 @@ from rackcast.pipeline.calibration.security import setting
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.studies.confidential.cases import Row
-from rackcast.pipeline.studies.confidential.tables import NOT_COMPARED, PUBLISHED_TRAINING, VALIDATION
+from rackcast.pipeline.studies.confidential.tables import (
+    CIPHER_RATES,
+    NOT_COMPARED,
+    PUBLISHED_TRAINING,
+    VALIDATION,
+)
 from rackcast.pipeline.workflow.study import Job
 from rackcast.traces import measured
 
@@ -140,6 +145,19 @@ def _throughput_lost(row: Measured) -> float:
     return float(1 - (ratio if row.metric in _RATES else 1 / ratio))
 
 
+def _cipher_rates() -> list[Row]:
+    rows: list[Measured] = list(measured.load("own/cipher_rates").itertuples())
+    return [
+        {
+            "device": row.device,
+            "operation": row.operation,
+            "sm_share": row.sms / row.device_sms,
+            "throughput_gb_s": row.throughput_gb_s,
+        }
+        for row in rows
+    ]
+
+
 def validate(job: Job) -> dict[str, list[Row]]:
     table = measured.load("confidential")
     rows: list[Measured] = list(table[table.role == "validation"].itertuples())
@@ -153,6 +171,7 @@ def validate(job: Job) -> dict[str, list[Row]]:
             for row in rows
             if row.workload not in _PREDICTORS
         ],
+        CIPHER_RATES.name: _cipher_rates(),
         PUBLISHED_TRAINING.name: [
             _named(row) | {"gpu": row.gpu, "throughput_lost": _throughput_lost(row)} for row in training
         ],

@@ -8,6 +8,7 @@ import pytest
 from rackcast.models.errors import InputError
 from rackcast.models.network.placement import Group, place
 from rackcast.models.security.support import security_evidence, security_warnings
+from rackcast.models.specs.security import Security
 from rackcast.models.transfers import (
     Interconnect,
     cheapest_route,
@@ -16,6 +17,7 @@ from rackcast.models.transfers import (
     launch_added_s,
     transfer_time_s,
 )
+from rackcast.traces import measured
 
 MIB = 2**20
 NODE = Group(np.int64(8), np.int64(1), np.int64(1))
@@ -113,6 +115,16 @@ def test_pads_leave_only_ghash_until_the_buffer_runs_out(links):
     assert cipher_s(0.5, "security.pad_buffer_gib=0") == pytest.approx(1e8 / (43.7e9 + sm_bytes_per_s / 2))
     assert cipher_s(0.0) == pytest.approx(1e8 / 43.7e9)
     assert cipher_s(0.5, "hardware.hbm_gb_per_s=100") == pytest.approx(2e8 / 100e9)
+
+
+def test_the_default_sm_rates_are_the_measured_ones_and_predict_a_seal_on_any_share(links):
+    rates = measured.load("own/cipher_rates").set_index(["operation", "sms"]).throughput_gb_s
+    defaults = Security().sm_aes_gb_per_s, Security().sm_ghash_gb_per_s
+    assert defaults == (rates["aes_ctr", 132], rates["ghash", 132])
+    sm_share = rates["seal"].index.to_numpy() / 132
+    sms_alone = links("hardware=h200_sxm", "security=co_encryption", "security.engine_gb_per_s=1e-9")
+    predicted_gb_per_s = 1 / sms_alone.with_ciphers(sm_share).protection.ciphers.time_s(1e9, 0.0)
+    np.testing.assert_allclose(predicted_gb_per_s, rates["seal"], rtol=0.02)
 
 
 def test_only_protected_pcie_keeps_in_switch_reduction(links):

@@ -62,13 +62,8 @@ def test_the_real_eight_gpu_job_is_replayed_under_every_mode(experiment, samples
     rows = pd.DataFrame(replay_secured(Job(experiment, "nanogpt", files=files))[t.REPLAYS.name])
     slowdown = rows.set_index("security").slowdown
     assert rows.error.isna().all()
-    assert (
-        1
-        <= slowdown["hopper_ppcie"]
-        < slowdown["co_encryption"]
-        < slowdown["link_gcm"]
-        < slowdown["hopper_spt"]
-    )
+    assert 1 < slowdown["hopper_ppcie"] < slowdown["hopper_spt"]
+    assert 1 < slowdown["co_encryption"] < slowdown["link_gcm"] < slowdown["hopper_spt"]
     assert set(rows.hardware[rows.security.str.startswith("blackwell")]) == {"b200"}
     added_s = rows.filter(regex="added_.*_s$").sum(axis=1)
     assert list(added_s) == pytest.approx(list(rows.replayed_s * (1 - 1 / rows.slowdown)))
