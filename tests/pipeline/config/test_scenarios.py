@@ -144,9 +144,9 @@ def test_a_packaged_name_is_refused_not_shadowed(scenario, own):
 
 
 def test_own_calibration_falls_back_to_the_default_for_other_parts(scenario, own):
-    own("calibration/lab/power.json", '{"format_version": 1, "idle_w": 12}')
+    own("calibration/lab/power.json", '{"format_version": 1, "compute_w": 120}')
     calibration, default = scenario("calibration=lab").calibration, scenario().calibration
-    assert calibration.power.idle_w == 12
+    assert calibration.power.compute_w == 120
     assert calibration.changed(name="default", power=default.power) == default
     own("calibration/lab/power.json", '{"format_version": 99}')
     with pytest.raises(InputError, match="format_version=99"):
