@@ -142,7 +142,9 @@ class CipherUse(NamedTuple):
 
 def cipher_use(links: Interconnect, collective: str, size_bytes: Array, group: Group) -> CipherUse:
     """The GPU's own cipher work on the cheapest route."""
-    best_s, cipher_bytes, cipher_s = np.inf, 0.0, 0.0
+    best_s: Array = np.inf
+    cipher_bytes: Array = 0.0
+    cipher_s: Array = 0.0
     for route in _candidates(links, collective, size_bytes, group, "auto", eager=True):
         loads = [load for phase in route.phases for load in phase.loads if load.link == "cipher"]
         time_s = _time_if_usable_s(route)

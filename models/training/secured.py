@@ -95,7 +95,7 @@ def _balance_pads(runs: Runs, ciphers: Ciphers, cipher_bytes: Array) -> tuple[Ar
         gain = (slowest_s - ciphers.time_s(1.0, share)) / np.maximum(slowest_s - fastest_s, TINY)
         return ends[0] + gain * (ends[1] - ends[0])
 
-    share = 0.0
+    share: Array = 0.0
     for halving in range(1, BISECTIONS + 1):
         higher = share + 0.5**halving
         share = np.where(between(covers, higher) >= higher, higher, share)
