@@ -142,6 +142,8 @@ def _check_given(scenario: Scenario, dp: int, pp: int) -> None:
         raise InputError(
             "plan.replicas is for serving. Leave it out: training derives dp from topology.gpus."
         )
+    if scenario.software.kind != "training":
+        raise InputError(f"software={scenario.software.name} is a serving engine. Use software=generic.")
     split = plan.layers_per_stage
     if split and (len(split) != pp or sum(split) != layers):
         even = ",".join(str((layers + stage) // pp) for stage in range(pp))

@@ -69,6 +69,7 @@ def test_it_says_where_it_leaves_the_measurements(overrides, evidence, warning):
         ("plan.ep=2", "plan.ep=1"),
         ("model=mixtral_8x7b topology.gpus=16 plan.ep=16", "plan.ep=8"),
         ("plan.dp=4", "plan.dp=8"),
+        ("software=vllm", "software=generic"),
         ("plan.pp=2 plan.layers_per_stage=[1,2]", "plan.layers_per_stage=[16,16]"),
         ("hardware=a100_sxm_80 workload.precision=fp8", "workload.precision=bf16"),
     ],
