@@ -177,8 +177,8 @@ def _uneven_layers(tables: Tables) -> Iterator[Claim]:
 
 
 FINDINGS: dict[str, Callable[[Tables], Iterator[Claim]]] = {
-    "Fewer, larger-memory GPUs win when communication dominates, but only with a tuned plan": _scale_up,
-    "TP with PP cuts messages into small pieces and underuses bandwidth": _small_messages,
+    "A tuned plan lets half as many, roomier GPUs win a network-bound job": _scale_up,
+    "Adding TP to a pipeline shrinks its sends, which then waste the link": _small_messages,
     "Past some microbatch size throughput stalls, while peak power and throttling grow": _large_microbatches,
     "Overlap raises peak temperature, and deep pipelines run hotter than wide TP (summary)": _hotter_plans,
     "Rear GPUs run up to 27% hotter, and an MI250's dies differ by 5-10 C (summary)": _rear_gpus,
