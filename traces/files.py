@@ -141,15 +141,6 @@ def check_nesting(data: bytes, path: Path) -> None:
         raise InputError(f"{path} is nested more than {MAX_NESTING} levels deep, which is the limit.")
 
 
-def read_json_bytes(path: Path) -> bytes:
-    """JSON content as UTF-8 without a byte-order mark, ready for a fast parser such as msgspec."""
-    data = read_bytes(path)
-    if _encoding(data) != "utf-8":
-        data = decode(data).encode()
-    check_nesting(data, path)
-    return data
-
-
 def read_json(path: Path) -> Any:
     """A small JSON file. A key given twice with different values is refused."""
 

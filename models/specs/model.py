@@ -1,6 +1,6 @@
 """The shape of a transformer. Parameter counts leave out norms and biases."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -160,9 +160,3 @@ class Model(Spec):
     def active_parameters(self) -> int:
         """The weights that one token is multiplied by, the output head included."""
         return round(self._layer_parameters(self.top_k)) + self.embedding_parameters
-
-    @classmethod
-    def from_row(cls, row: dict[str, Any]) -> Self:
-        """From a row of models.csv. Columns that don't describe the shape, and blanks, are passed over."""
-        shape = {key: value for key, value in row.items() if key in cls.model_fields and value is not None}
-        return cls.model_validate({**shape, "name": row["model"]})

@@ -10,7 +10,7 @@ from rackcast.models.columns import Array
 from rackcast.models.specs.plan import NAMED_CHOICES
 from rackcast.models.specs.scenario import Scenario
 
-NO_RECOMPUTE, SELECTIVE, FULL = map(NAMED_CHOICES["recompute"].index, ("none", "selective", "full"))
+SELECTIVE, FULL = map(NAMED_CHOICES["recompute"].index, ("selective", "full"))
 ONE_F_ONE_B, INTERLEAVED, GPIPE, ZERO_BUBBLE = map(
     NAMED_CHOICES["schedule"].index, ("1f1b", "interleaved", "gpipe", "zero_bubble")
 )

@@ -85,7 +85,7 @@ def test_nesting_counts_brackets_but_not_those_in_strings(tmp_path, value):
     room = files.MAX_NESTING - depth(value)
     assert depth(files.read_json(wrapped(room))) == files.MAX_NESTING
     with pytest.raises(InputError, match="nested"):
-        files.read_json_bytes(wrapped(room + 1))
+        files.read_json(wrapped(room + 1))
 
 
 @pytest.mark.parametrize(

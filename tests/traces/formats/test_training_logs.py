@@ -19,7 +19,12 @@ def read(tmp_path):
         (tmp_path / "job.out").write_text(text)
         reading = detect(tmp_path / "job.out").read(tmp_path / "job.out")
         runs, models = (frame.to_dict("records") for _, frame in reading.tables)
-        return runs, [Model.from_row(row) for row in models], reading.warnings
+        shapes = [{key: row[key] for key in Model.model_fields if row.get(key) is not None} for row in models]
+        return (
+            runs,
+            [Model(**shape, name=row["model"]) for shape, row in zip(shapes, models, strict=True)],
+            reading.warnings,
+        )
 
     return read
 
