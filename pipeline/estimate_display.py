@@ -2,10 +2,10 @@
 
 from rich.console import Console
 
+from rackcast.models.units import DAY_S
 from rackcast.pipeline.output import print_fields, print_rows, print_warnings, readable
 from rackcast.pipeline.sweeps import Result
 
-DAY_S = 86_400
 # Parts smaller than this share of the whole are left to --json.
 SMALLEST_SHARE = 0.0005
 MOST_STAGES_SHOWN = 8

@@ -107,29 +107,29 @@ def _mending_values(scenario: Scenario, key: str, broken: int) -> list[int]:
     trials = Plans.of(*(scenario.changed(plan=scenario.plan.changed(**{key: value})) for value in candidates))
     runs = Runs.of(scenario, plans=trials)
     holds = [np.broadcast_to(rule.holds, len(trials)) for rule in _rules(runs)]
-    works = valid(runs) if np.any(valid(runs)) else np.all(holds[: broken + 1], axis=0)
+    is_valid = np.all(holds, axis=0)
+    works = is_valid if np.any(is_valid) else np.all(holds[: broken + 1], axis=0)
     return _nearest([value for value, ok in zip(candidates, works, strict=True) if ok], current)
+
+
+def _multiples_around(number: int, unit: int) -> list[int]:
+    below = number // unit * unit
+    return [multiple for multiple in (below, below + unit) if multiple]
 
 
 def _fixes(scenario: Scenario, rule: Rule, broken: int, dp: int) -> Iterator[str]:
     values = chosen_values(scenario)
+    nearest: dict[str, list[int]] = {}
     for key in rule.keys:
         if key == "global_batch":
-            unit, batch = dp * values["micro_batch"], scenario.training.global_batch
-            nearest, name = (
-                _nearest(
-                    [size for size in (batch // unit * unit, (batch // unit + 1) * unit) if size], batch
-                ),
-                "workload",
-            )
+            batch_unit = dp * values["micro_batch"]
+            nearest["workload.global_batch"] = _multiples_around(scenario.training.global_batch, batch_unit)
         else:
-            nearest, name = _mending_values(scenario, key, broken), "plan"
-        if nearest:
-            yield f"{name}.{key}={' or '.join(map(str, nearest))}"
+            nearest[f"plan.{key}"] = _mending_values(scenario, key, broken)
     if broken == 0:
-        unit, gpus = values["tp"] * values["pp"] * values["cp"], scenario.topology.gpus
-        sizes = [size for size in (gpus // unit * unit, (gpus // unit + 1) * unit) if size]
-        yield f"topology.gpus={' or '.join(map(str, sizes))}"
+        copy_gpus = values["tp"] * values["pp"] * values["cp"]
+        nearest["topology.gpus"] = _multiples_around(scenario.topology.gpus, copy_gpus)
+    return (f"{key}={' or '.join(map(str, found))}" for key, found in nearest.items() if found)
 
 
 def _check_given(scenario: Scenario, dp: int, pp: int) -> None:

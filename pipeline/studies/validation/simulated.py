@@ -1,5 +1,6 @@
 """The section that sets the simulator beside the analytical model and the measured runs."""
 
+from rackcast.pipeline.studies.validation.errors import headline
 from rackcast.pipeline.studies.validation.simulated_figures import draw_side_by_side
 from rackcast.pipeline.studies.validation.simulated_runs import (
     AGREEMENT,
@@ -13,7 +14,7 @@ from rackcast.pipeline.workflow.study import Figure, Finding, Section, Step, Tab
 
 def findings(tables: Tables) -> list[Finding]:
     runs, apart = tables[SIMULATED_RUNS.name], tables[DISAGREEMENTS.name]
-    strict = runs[runs["strict"] & runs["gpu"].isin(["h100_sxm", "h200_sxm"])]
+    strict = headline(runs)
     analytical, simulated = (
         (strict[f"{model}_s"] / strict["measured_s"] - 1).abs().mean()
         for model in ("analytical", "simulated")
