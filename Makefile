@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A copy of the public traces. Without one, `make reference` keeps their tracked results.
+MIRROR ?= $(wildcard ../shared/samples)
 
 .PHONY: run test lint test-slow bench calibration reference constraints
 
@@ -28,8 +30,9 @@ calibration: $(VENV)/.installed-dev  ## refits conf/calibration/default
 	$(BIN)/rackcast run experiment=validation
 	$(BIN)/python -m rackcast.pipeline.calibration.refresh results/validation
 
-reference: run  ## refreshes the figures and the config keys that the docs show
-	$(BIN)/python -m rackcast.pipeline.report.reference
+reference: run  ## refreshes the results, numbers and config keys that the docs show
+	$(if $(MIRROR),$(BIN)/rackcast run experiment=public_traces inputs.mirror="$(MIRROR)" --name public_traces)
+	$(BIN)/python -m rackcast.pipeline.report.reference results/all $(if $(MIRROR),results/public_traces)
 	$(BIN)/python -m rackcast.pipeline.config.key_reference
 
 constraints:  ## pins the newest versions of everything

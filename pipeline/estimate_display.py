@@ -11,7 +11,7 @@ SMALLEST_SHARE = 0.0005
 MOST_STAGES_SHOWN = 8
 
 
-def _headlines(result: Result) -> dict[str, str]:
+def headlines(result: Result) -> dict[str, str]:
     interval = " to ".join(map(readable, result["step_time_interval_s"] or ()))
     plan = result["plan"]
     degrees = [f"{key}={plan[key]}" for key in ("tp", "pp", "vpp", "cp", "ep", "dp") if plan[key] > 1]
@@ -44,7 +44,7 @@ def _shares(parts: dict[str, float], name: str, unit: str) -> list[Result]:
 
 
 def show_estimate(result: Result, console: Console) -> None:
-    print_fields(console, _headlines(result))
+    print_fields(console, headlines(result))
     print_rows(console, _shares(result["breakdown_s"], "Where the time goes", "seconds"))
     print_rows(console, _shares(result["memory_gib"], "Memory on the fullest GPU", "GiB"))
     stages = [

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import rackcast
@@ -89,6 +90,24 @@ def test_every_config_key_is_documented():
     workflow = (CHECKOUT / "docs/workflow.md").read_text()
     keys = [*ExperimentFile.model_fields, *(f"params.{key}" for key in SweepParams.model_fields)]
     assert [key for key in keys if f"`{key}`" not in workflow] == []
+
+
+def test_the_pages_quote_the_tracked_results():
+    assert list(reference.changed_pages(CHECKOUT)) == [], "run python -m rackcast.pipeline.report.reference"
+
+
+def test_estimates_carry_the_validated_intervals(scenario):
+    committed = scenario().calibration.errors.intervals
+    for row in pd.read_csv(CHECKOUT / "results/reference/validation_intervals.csv").itertuples():
+        interval = committed[row.kind_of_run]
+        assert abs(interval.low - row.low) + abs(interval.high - row.high) < 0.01, "run `make calibration`"
+
+
+@pytest.mark.slow
+def test_the_public_traces_tracked_results_are_current(samples, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = rackcast.run("experiment=public_traces", f"inputs.mirror={samples}", name=reference.PUBLIC_TRACES)
+    assert reference.stale_files(CHECKOUT, tmp_path / run["folder"]) == [], "run `make reference`"
 
 
 @pytest.mark.slow

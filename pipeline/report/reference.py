@@ -1,42 +1,74 @@
-"""Keeps results/reference, the tracked results that the docs show. Run in the checkout, after `snakemake`."""
+"""Keeps results/reference, and the numbers that the docs quote from it. Run in the checkout."""
 
 import re
 import shutil
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from rackcast.pipeline.report.markers import with_quotes
+from rackcast.pipeline.report.quotes import all_quotes
 from rackcast.pipeline.workflow.layout import RESULTS
+from rackcast.traces.files import write_text
 
 REFERENCE = RESULTS / "reference"
-# Fits end at slightly different values on other processors.
-RELATIVE_TOLERANCE = 5e-3
+# `all` puts each experiment's name before its files. The public traces need downloads, so they run apart.
+PUBLIC_TRACES = "public_traces"
+# Fits end at slightly different values on other processors. An error is a small difference of such values.
+RELATIVE_TOLERANCE, ERROR_TOLERANCE, OTHER_TOLERANCE = 5e-3, 1e-3, 1e-6
 MAX_TABLE_BYTES = 300_000
 
-
-def shown_in_docs(checkout: Path) -> set[str]:
-    """The names of the files that the README and the docs link to."""
-    pages = (
-        page.read_text(encoding="utf-8") for page in (checkout / "README.md", *checkout.glob("docs/*.md"))
-    )
-    return {name for page in pages for name in re.findall(r"results/reference/([\w-]+\.(?:png|csv))", page)}
+Files = Mapping[str, Path]
 
 
-def wanted_files(checkout: Path, run: Path) -> dict[str, Path]:
-    """Each file that the docs show, and the data of each such figure if it is small, with its source."""
-    sources = {path.name: path for folder in ("tables", "figures") for path in (run / folder).iterdir()}
-    shown = shown_in_docs(checkout)
-    if missing := shown - sources.keys():
-        raise FileNotFoundError(f"The docs show {', '.join(sorted(missing))}, which {run} doesn't have.")
-    data = (sources[name].with_suffix(".csv") for name in shown)
-    return {name: sources[name] for name in shown} | {
-        p.name: p for p in data if p.stat().st_size <= MAX_TABLE_BYTES
-    }
+def pages(checkout: Path) -> dict[Path, str]:
+    paths = (checkout / "README.md", *sorted(checkout.glob("docs/*.md")))
+    return {path: path.read_text(encoding="utf-8") for path in paths}
 
 
-def stale_files(checkout: Path, run: Path) -> list[str]:
+def changed_pages(checkout: Path) -> dict[Path, str]:
+    """The new text of each page that quotes something other than the tracked tables say."""
+    quotes = all_quotes(lambda name: pd.read_csv(checkout / REFERENCE / f"{name}.csv"))
+    return {path: new for path, old in pages(checkout).items() if (new := with_quotes(old, quotes)) != old}
+
+
+def files_of(checkout: Path, runs: Sequence[Path]) -> Files:
+    """The runs' tables and figures by reference name. Those of a run that isn't given stay as tracked."""
+    files = {path.name: path for path in (checkout / REFERENCE).glob("*")}
+    for run in runs:
+        is_public = run.name == PUBLIC_TRACES
+        prefix = f"{PUBLIC_TRACES}_" if is_public else ""
+        files = {name: path for name, path in files.items() if name.startswith(PUBLIC_TRACES) != is_public}
+        files |= {
+            prefix + path.name: path for part in ("figures", "tables") for path in (run / part).iterdir()
+        }
+    return files
+
+
+def wanted_files(checkout: Path, files: Files) -> Files:
+    """Each table that the docs quote, each file that they show, and a shown figure's data if it is small."""
+    wanted = {}
+
+    def want(name: str) -> Path:
+        if name not in files:
+            raise FileNotFoundError(f"The docs need {name}, which the run doesn't have.")
+        wanted[name] = files[name]
+        return files[name]
+
+    all_quotes(lambda name: pd.read_csv(want(f"{name}.csv")))
+    for name in re.findall(r"results/reference/([\w-]+\.(?:png|csv))", "".join(pages(checkout).values())):
+        data = want(name).with_suffix(".csv")
+        if data.exists() and data.stat().st_size <= MAX_TABLE_BYTES:
+            want(f"{Path(name).stem}.csv")
+    return wanted
+
+
+def stale_files(checkout: Path, *runs: Path) -> list[str]:
     """What `make reference` would change, beyond rounding. A figure is judged by its data."""
-    wanted, folder = wanted_files(checkout, run), checkout / REFERENCE
+    wanted, folder = wanted_files(checkout, files_of(checkout, runs)), checkout / REFERENCE
     tracked = {path.name for path in folder.iterdir()}
     tables = (name for name in tracked & wanted.keys() if name.endswith(".csv"))
     changed = {name for name in tables if not same_numbers(folder / name, wanted[name])}
@@ -44,22 +76,28 @@ def stale_files(checkout: Path, run: Path) -> list[str]:
 
 
 def same_numbers(first: Path, second: Path) -> bool:
-    try:
-        pd.testing.assert_frame_equal(
-            pd.read_csv(first), pd.read_csv(second), check_dtype=False, rtol=RELATIVE_TOLERANCE, atol=1e-6
-        )
-    except AssertionError:
+    old, new = pd.read_csv(first), pd.read_csv(second)
+    numeric = old.select_dtypes("number").columns
+    if old.shape != new.shape or not numeric.equals(new.select_dtypes("number").columns):
         return False
-    return True
+    floors = [ERROR_TOLERANCE if "error" in column else OTHER_TOLERANCE for column in numeric]
+    return old.drop(columns=numeric).equals(new.drop(columns=numeric)) and np.allclose(
+        old[numeric], new[numeric], rtol=RELATIVE_TOLERANCE, atol=np.array(floors), equal_nan=True
+    )
 
 
-def refresh(checkout: Path, run: Path) -> None:
-    wanted, folder = wanted_files(checkout, run), checkout / REFERENCE
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+def refresh(checkout: Path, *runs: Path) -> None:
+    """Takes the tracked results from the runs, if any are given, and then rewrites the pages."""
+    wanted, folder = wanted_files(checkout, files_of(checkout, runs)), checkout / REFERENCE
+    for path in list(folder.iterdir()):
+        if path.name not in wanted:
+            path.unlink()
     for name, source in wanted.items():
-        shutil.copyfile(source, folder / name)
+        if source != folder / name:
+            shutil.copyfile(source, folder / name)
+    for path, text in changed_pages(checkout).items():
+        write_text(path, text)
 
 
 if __name__ == "__main__":
-    refresh(Path(), RESULTS / "all")
+    refresh(Path(), *map(Path, sys.argv[1:]))

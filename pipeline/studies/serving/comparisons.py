@@ -16,11 +16,11 @@ from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.prediction.serving import MEASURED
 from rackcast.pipeline.studies.serving.cases import Row
 from rackcast.pipeline.studies.serving.tables import ACCURACY, POWER, RUNS, TOLLS
+from rackcast.pipeline.studies.validation.tables import HEADLINE_GPUS
 from rackcast.pipeline.workflow.study import Job
 from rackcast.traces import measured
 
 TARGETS = {"output_tokens_per_s": 0.12, "tpot_ms": 0.10, "ttft_ms": 0.25}
-HEADLINE_GPUS = ("h100_sxm", "h200_sxm")
 # Assumed, where a source gives no lengths.
 ARENA_INPUT_TOKENS = 500
 SHAREGPT_TOKENS = (215, 200)

@@ -62,32 +62,33 @@ def draw_tolls(frame: pd.DataFrame, figure: Canvas) -> None:
     shared_legend(figure)
 
 
-def findings(tables: Tables) -> list[Finding]:
-    accuracy, power, tolls = (tables[table.name] for table in (t.ACCURACY, t.POWER, t.TOLLS))
-    medians = ", ".join(
-        f"{row.median_error:.1%} for {METRICS[str(row.metric)][0]} (target {row.target:.0%}; "
-        f"{row.new_source_median_error:.1%} with the whole source left out)"
-        for row in accuracy.itertuples()
-    )
+def other_measurements(power: pd.DataFrame, tolls: pd.DataFrame) -> tuple[str, str]:
+    """A sentence on power, and one on confidential inference."""
     power_errors = (power.predicted_w / power.measured_w - 1).abs()
     time_errors = (tolls.predicted_slowdown / tolls.measured_slowdown - 1).abs()
     added_share = ((tolls.predicted_slowdown - 1) / (tolls.measured_slowdown - 1)).median()
+    return (
+        f"Serving power has a median error of {power_errors.median():.1%}; "
+        f"{(power_errors <= POWER_TARGET).sum()} of {len(power)} rows are within {POWER_TARGET:.0%}, and "
+        f"the worst is {power_errors.max():.0%} off.",
+        f"Confidential inference times have a median error of {time_errors.median():.1%} over "
+        f"{len(tolls)} rows, given the measured plain time. The model explains a median "
+        f"{added_share:.0%} of the added time.",
+    )
+
+
+def findings(tables: Tables) -> list[Finding]:
+    medians = ", ".join(
+        f"{row.median_error:.1%} for {METRICS[str(row.metric)][0]} (target {row.target:.0%}; "
+        f"{row.new_source_median_error:.1%} with the whole source left out)"
+        for row in tables[t.ACCURACY.name].itertuples()
+    )
+    others = other_measurements(tables[t.POWER.name], tables[t.TOLLS.name])
     return [
         Finding(
             f"Serving, out of sample, has median errors of {medians}.", "measured and modelled", headline=True
         ),
-        Finding(
-            f"Serving power has a median error of {power_errors.median():.1%}; "
-            f"{(power_errors <= POWER_TARGET).sum()} of {len(power)} rows are within {POWER_TARGET:.0%}, and "
-            f"the worst is {power_errors.max():.0%} off.",
-            "measured and modelled",
-        ),
-        Finding(
-            f"Confidential inference times have a median error of {time_errors.median():.1%} over "
-            f"{len(tolls)} rows, given the measured plain time. The model explains a median "
-            f"{added_share:.0%} of the added time.",
-            "measured and modelled",
-        ),
+        *(Finding(text, "measured and modelled") for text in others),
     ]
 
 

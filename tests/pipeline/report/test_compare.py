@@ -1,11 +1,9 @@
 import json
 
 import pandas as pd
-import pytest
 import yaml
 
 import rackcast
-from rackcast.pipeline.report import reference
 from rackcast.pipeline.report.differences import table_differences
 
 
@@ -41,20 +39,3 @@ def test_the_last_digit_and_a_blank_count_as_differences():
     first, second = pd.DataFrame({"x": [0.5, 1.0, 2.0]}), pd.DataFrame({"x": [0.5, 1 + 2e-16, None]})
     assert not table_differences(first, second)["identical"]
     assert not table_differences(first, first.iloc[:0])["identical"]
-
-
-def test_reference_results_go_stale_with_their_data(tmp_path):
-    run = tmp_path / "results/all"
-    for folder in ("tables", "figures"):
-        (run / folder).mkdir(parents=True)
-    (tmp_path / "README.md").write_text("![speed](results/reference/speed.png)")
-    (run / "figures/speed.png").write_bytes(b"picture")
-    (run / "figures/speed.csv").write_text("gpu,time_s\nh100,1.0\n")
-    reference.refresh(tmp_path, run)
-    (run / "figures/speed.csv").write_text("gpu,time_s\nh100,1.00001\n")
-    assert reference.stale_files(tmp_path, run) == []
-    (run / "figures/speed.csv").write_text("gpu,time_s\nh100,1.1\n")
-    assert reference.stale_files(tmp_path, run) == ["speed.csv"]
-    (tmp_path / "README.md").write_text("![speed](results/reference/renamed.png)")
-    with pytest.raises(FileNotFoundError, match="renamed"):
-        reference.stale_files(tmp_path, run)

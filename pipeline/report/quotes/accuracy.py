@@ -1,0 +1,96 @@
+"""docs/accuracy.md, whose headline errors the README repeats."""
+
+import pandas as pd
+
+from rackcast.pipeline.report.markers import markdown_table
+from rackcast.pipeline.report.quotes import Quotes, Reference
+from rackcast.pipeline.studies.validation.errors import LARGE_COLLECTIVES, error, headline
+from rackcast.pipeline.studies.validation.tables import BOTH, MEASURED_RUNS
+
+DENSE, MOE = "Dense step time", "MoE step time"
+QUANTITIES = (DENSE, MOE, "Peak memory", LARGE_COLLECTIVES, "Kernels")
+GPUS = ("h100_sxm", "h200_sxm", "a100_sxm_80", "b200", "gb200", "mi250x", "mi300x")
+KINDS_OF_RUN = {
+    "dense, profiled software": ("Dense, with a fitted profile", "Five folds"),
+    "moe, profiled software": ("MoE, with a fitted profile", "Five folds"),
+    "dense, generic software": ("Dense, generic software", "Source left out, framework unknown"),
+    "moe, generic software": ("MoE, generic software", "The same"),
+}
+
+
+def _targets_table(targets: pd.DataFrame, accuracy: pd.DataFrame) -> str:
+    both, rows = accuracy[accuracy["gpu"] == BOTH].set_index("quantity"), []
+    for row in targets.to_dict("records"):
+        statistic = row["statistic"].removesuffix(" error")
+        source_out = both.get(f"source_out_{statistic}", {}).get(row["quantity"])
+        rows.append(
+            (
+                f"{row['quantity']}, {statistic}",
+                row["rows"],
+                f"**{row['result']:.1%}**",
+                f"{100 * row['target']:.3g}%" + ("" if row["met"] else ", missed"),
+                "" if source_out is None else f"{source_out:.1%}",
+            )
+        )
+    return markdown_table(("Quantity", "Rows", "Result", "Target", "Source left out"), rows)
+
+
+def _headline_table(targets: pd.DataFrame) -> str:
+    stated = targets["statistic"].str.removesuffix(" error") + targets["result"].map(" {:.1%}".format)
+    rows = [(quantity, ", ".join(stated[targets["quantity"] == quantity])) for quantity in QUANTITIES]
+    return markdown_table(("Quantity", "Error"), rows)
+
+
+def _gpus_table(accuracy: pd.DataFrame) -> str:
+    cells = {
+        (row.gpu, row.quantity): f"{row.mean_error:.0%} ({row.source_out_mean:.0%})"
+        for row in accuracy.itertuples()
+    }
+    rows = [(f"`{gpu}`", *(cells.get((gpu, quantity), "") for quantity in QUANTITIES)) for gpu in GPUS]
+    return markdown_table(("GPU", *QUANTITIES), rows)
+
+
+def _intervals_table(intervals: pd.DataFrame) -> str:
+    cells = {
+        row.kind_of_run: (f"{row.low:.2f} to {row.high:.2f}", f"{row.coverage:.0%}")
+        for row in intervals.itertuples()
+    }
+    rows = [(*labels, *cells[kind]) for kind, labels in KINDS_OF_RUN.items()]
+    return markdown_table(("Kind of run", "Residuals", "Interval", "Coverage"), rows)
+
+
+def _steps(steps: pd.DataFrame) -> Quotes:
+    dense, moe = steps[steps["quantity"] == DENSE], steps[steps["quantity"] == MOE]
+    is_kempner = dense["source_id"] == "kempnerforge"
+    too_fast = error(dense[dense["row"].isin(["ultrascale-037", "ultrascale-038", "ultrascale-044"])])
+    return {
+        "fixed_mfu": f"{error(dense, 'fixed_mfu').mean():.0%}",
+        "generic_dense": f"{error(dense, 'as_generic').mean():.0%}",
+        "generic_moe": f"{error(moe, 'as_generic').mean():.0%}",
+        "kempner": f"{error(dense[is_kempner]).mean():.0%}",
+        "not_kempner": f"{error(dense[~is_kempner]).mean():.1%}",
+        "ultrascale_worst": f"{100 * too_fast.min():.0f}-{too_fast.max():.0%}",
+        "bridge_moe": f"{error(moe[moe['source_id'] == 'megatron_bridge']).mean():.0%}",
+    }
+
+
+def _fits_or_not(status: pd.DataFrame) -> Quotes:
+    runs = status[status["table"] == MEASURED_RUNS.name]
+    wrong = runs[runs["out_of_sample"] != runs["measured"]]
+    return {
+        "wrongly_oom": str((wrong["measured"] == "ok").sum()),
+        "wrongly_fits": str((wrong["measured"] == "oom").sum()),
+    }
+
+
+def quotes(reference: Reference) -> Quotes:
+    targets, accuracy = reference("validation_targets"), reference("validation_accuracy")
+    return {
+        "targets_table": _targets_table(targets, accuracy),
+        "headline_table": _headline_table(targets),
+        "gpus_table": _gpus_table(accuracy),
+        "intervals_table": _intervals_table(reference("validation_intervals")),
+        "random_pick": f"{reference('validation_ranking')['random_pick_loses'].mean():.0%}",
+        **_steps(headline(reference("validation_step_times"))),
+        **_fits_or_not(reference("validation_fits_or_not")),
+    }
