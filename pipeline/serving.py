@@ -16,7 +16,8 @@ from rackcast.models.specs.model import Model
 from rackcast.models.specs.plan import Plan
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.topology import Topology
-from rackcast.pipeline.config.scenarios import load_scenario
+from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
+from rackcast.pipeline.config.scenarios import build_scenario
 from rackcast.pipeline.output import show_result
 from rackcast.traces.serving_timeline import write_timeline
 
@@ -27,10 +28,10 @@ TENANT_COLUMNS = (
 )
 
 
-def load_traffic(scenario: Scenario, config_dir: Path | str | None = None) -> tuple[Traffic, list[str]]:
+def load_traffic(scenario: Scenario, catalogue: Catalogue | None = None) -> tuple[Traffic, list[str]]:
     """The workload's tenants and requests, and any warnings about its trace."""
     workload = workload_of(scenario)
-    models = {one.model: _model(one.name, one.model, config_dir) for one in workload.tenants if one.model}
+    models = {one.model: _model(one.name, one.model, catalogue) for one in workload.tenants if one.model}
     if not workload.trace:
         return traffic_of(scenario, models), []
     from rackcast.traces.request_traces import as_requests, read_request_table  # pandas is slow to import
@@ -47,17 +48,17 @@ def load_traffic(scenario: Scenario, config_dir: Path | str | None = None) -> tu
     return traffic_of(scenario, models, recorded), warnings
 
 
-def _model(tenant: str, name: str, config_dir: Path | str | None) -> Model:
+def _model(tenant: str, name: str, catalogue: Catalogue | None) -> Model:
     try:
-        return load_scenario({"model": name}, config_dir=config_dir).model
+        return build_scenario({"model": name}, catalogue or open_catalogue()).model
     except InputError as error:
         raise InputError(f"Tenant {tenant}: {error}") from None
 
 
 def simulate_serving(
-    scenario: Scenario, config_dir: Path | str | None = None, timeline: Path | str | None = None
+    scenario: Scenario, catalogue: Catalogue | None = None, timeline: Path | str | None = None
 ) -> dict[str, Any]:
-    traffic, warnings = load_traffic(scenario, config_dir)
+    traffic, warnings = load_traffic(scenario, catalogue)
     started_s = time.process_time()
     run = simulate(scenario, traffic)
     result = summarise(run)
@@ -74,8 +75,8 @@ def simulate_serving(
     )
 
 
-def search_serving(scenario: Scenario, config_dir: Path | str | None = None) -> dict[str, Any]:
-    traffic, warnings = load_traffic(scenario.changed(plan=Plan(pp=scenario.plan.pp)), config_dir)
+def search_serving(scenario: Scenario, catalogue: Catalogue | None = None) -> dict[str, Any]:
+    traffic, warnings = load_traffic(scenario.changed(plan=Plan(pp=scenario.plan.pp)), catalogue)
     started_s = time.process_time()
     sizer = Sizer(scenario, traffic)
     run = sizer.size()

@@ -36,11 +36,11 @@ def each_point(
 
     A point of a sweep whose plan is impossible gets its reason in `error`, unless all of them are.
     """
-    fixed, grid = split_sweeps(parse_overrides(overrides))
+    catalogue, settings = open_catalogue(config_dir), parse_overrides(overrides)
+    fixed, grid = split_sweeps({key: catalogue.expanded(key, value) for key, value in settings.items()})
     for key in (*fixed, *grid.axes):
         if key.partition(".")[0] in _EXPERIMENT_KEYS:
             raise InputError(f"{key} applies only to experiments. Remove it, or use `rackcast run`.")
-    catalogue = open_catalogue(config_dir)
     if not grid.axes:
         return answer(build_scenario(fixed, catalogue))
     if single:

@@ -13,6 +13,7 @@ from rich.console import Console
 
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training.search.best import Found
+from rackcast.pipeline.config.catalogue import open_catalogue
 from rackcast.pipeline.output import show_sweep
 from rackcast.pipeline.search.display import progress_bar, show_search, show_searches
 from rackcast.pipeline.search.result import search_result
@@ -32,7 +33,7 @@ class _Searcher:
         if scenario.workload.kind == "serving":
             from rackcast.pipeline.serving import search_serving
 
-            return search_serving(scenario, self._config_dir)
+            return search_serving(scenario, open_catalogue(self._config_dir))
         with progress_bar() as progress:
             result, self._previous = search_result(scenario, self._previous, progress)
         return result

@@ -13,6 +13,7 @@ from rackcast.models.errors import InputError
 from rackcast.models.specs.faults import Faults
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GB
+from rackcast.pipeline.config.catalogue import open_catalogue
 from rackcast.pipeline.output import print_rows, print_warnings, show_result
 from rackcast.pipeline.sweeps import Result, add_overrides, each_point
 
@@ -42,7 +43,7 @@ def simulate(
             raise InputError("The faults keys apply only to training. Remove them, or use workload=pretrain.")
         from rackcast.pipeline.serving import simulate_serving
 
-        return simulate_serving(scenario, config_dir, path)
+        return simulate_serving(scenario, open_catalogue(config_dir), path)
 
     return each_point(answer, overrides, config_dir, single="--timeline" if path else None)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rackcast.models.errors import InputError, suggest
-from rackcast.pipeline.config.overrides import absolute_path
+from rackcast.pipeline.config.overrides import Glob, Sweep, absolute_path, is_path_key, matches
 from rackcast.pipeline.config.validation import SettingError
 from rackcast.pipeline.config.yaml_files import read_yaml
 from rackcast.traces.files import read_json
@@ -24,6 +24,7 @@ GROUPS = tuple(DEFAULTS)
 SCENARIO_GROUPS = tuple(group for group in GROUPS if group != "experiment")
 
 Definitions = dict[str, dict[str, dict[str, Any]]]  # values by group and choice
+MODEL_FILES = "model.path"  # beside the groups in Definitions: the models read from files, by path
 
 
 class Catalogue:
@@ -32,6 +33,7 @@ class Catalogue:
     def __init__(self, own_folder: Path | None = None, pinned: Definitions | None = None) -> None:
         self.own_folder = own_folder
         self._known = {group: dict((pinned or {}).get(group, {})) for group in SCENARIO_GROUPS}
+        self.pinned_model_files = (pinned or {}).get(MODEL_FILES, {})
 
     def files(self, group: str) -> dict[str, Path]:
         """The YAML file of each choice, or the folder of each calibration."""
@@ -48,6 +50,9 @@ class Catalogue:
     def names(self, group: str) -> set[str]:
         return {*self.files(group), *self._known[group]}
 
+    def own_names(self, group: str) -> set[str]:
+        return self.names(group) - _files_in(PACKAGED_CONF, group).keys()
+
     def canonical_name(self, group: str, choice: object) -> str:
         name = str(choice)
         if name in self._known.get(group, ()):
@@ -59,15 +64,37 @@ class Catalogue:
             return gpu_choice(name)
         raise SettingError(f"{group}={name}: there is no such choice. {suggest(name, names)}")
 
+    def expanded(self, key: str, value: Any) -> Any:
+        """The value, or for a `glob()` the sweep over the choices that match it."""
+        if not isinstance(value, Glob):
+            return value
+        written = f"{key}={value.values[0]}"
+        if key not in SCENARIO_GROUPS:
+            raise InputError(
+                f"{written}: glob() sweeps the choices of a group: {', '.join(SCENARIO_GROUPS)}."
+            )
+        names = sorted(self.names(key))
+        kept = tuple(n for n in names if matches(n, value.include) and not matches(n, value.exclude))
+        if not kept:
+            raise InputError(f"{written} matches no choice. The choices are {', '.join(names)}.")
+        return Sweep(kept)
+
     def definition(self, group: str, choice: object) -> dict[str, Any]:
         """A choice's values, read once. Callers share them, so they must not change them."""
         name = self.canonical_name(group, choice)
         if name not in self._known[group]:
             is_calibration = group == "calibration"
             self._known[group][name] = (
-                self._read_calibration(name) if is_calibration else self._read(group, name)
+                self._read_calibration(name) if is_calibration else _with_full_paths(self._read(group, name))
             )
         return self._known[group][name]
+
+    def model_at(self, path: str) -> dict[str, Any]:
+        """The model that a Hugging Face config describes."""
+        if path in self.pinned_model_files:
+            return self.pinned_model_files[path]
+        file = Path(path)
+        return _read_model(file, file.stat().st_mtime_ns if file.exists() else None)
 
     def _read(self, group: str, name: str) -> dict[str, Any]:
         content = read_yaml(self.files(group)[name])
@@ -107,9 +134,13 @@ def open_catalogue(config_dir: Path | str | None = None) -> Catalogue:
             f"--config-dir {config_dir} is not a folder. Name the one that holds hardware/ or model/."
         )
     if not folder.is_dir() or folder.resolve() == PACKAGED_CONF:
-        return _cached_catalogue(None, ())
+        return packaged_catalogue()
     files = sorted(path for group in GROUPS for path in (folder / group).rglob("*") if path.is_file())
-    return _cached_catalogue(folder, tuple((path, path.read_bytes()) for path in files))
+    return _cached_catalogue(folder, (Path.cwd(), *((path, path.read_bytes()) for path in files)))
+
+
+def packaged_catalogue() -> Catalogue:
+    return _cached_catalogue(None, ())
 
 
 def bases_of(content: Mapping[str, Any], path: Path, files: Mapping[str, Path]) -> list[str]:
@@ -129,6 +160,19 @@ def bases_of(content: Mapping[str, Any], path: Path, files: Mapping[str, Path]) 
 @cache
 def _cached_catalogue(folder: Path | None, _contents: object) -> Catalogue:
     return Catalogue(folder)
+
+
+@cache
+def _read_model(path: Path, _modified_ns: int | None) -> dict[str, Any]:
+    from rackcast.traces.formats.hf_config import read_model
+
+    return read_model(path).model_dump(mode="json")
+
+
+def _with_full_paths(values: dict[str, Any]) -> dict[str, Any]:
+    """So that a saved run finds the same files from any folder."""
+    paths = (key for key, value in values.items() if is_path_key(key) and value and isinstance(value, str))
+    return values | {key: absolute_path(values[key]) for key in paths}
 
 
 def _files_in(folder: Path, group: str) -> dict[str, Path]:

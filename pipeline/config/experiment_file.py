@@ -1,7 +1,6 @@
 """The YAML of an experiment, and what an override does to it."""
 
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import Field
@@ -9,6 +8,7 @@ from pydantic import Field
 from rackcast.models.errors import InputError
 from rackcast.models.specs.base import Spec
 from rackcast.models.specs.scenario import Scenario
+from rackcast.pipeline.config.catalogue import Catalogue
 from rackcast.pipeline.config.experiment import INPUT_KEYS, is_scenario_key
 from rackcast.pipeline.config.grid import read_pairs
 from rackcast.pipeline.config.overrides import (
@@ -17,6 +17,7 @@ from rackcast.pipeline.config.overrides import (
     checked_sweep,
     flatten,
     is_path_key,
+    matches,
     parse_value,
 )
 from rackcast.pipeline.config.validation import dotted_keys, suggest_key, with_value
@@ -32,14 +33,14 @@ class ExperimentFile(Spec):
     defaults: list[str] = Field([], description="An experiment to build on, as in `[smoke, _self_]`.")
     include: list[str] = Field([], description="Experiments to run together, in place of a study.")
     choices: dict[str, Any] = Field({}, description="Config keys with one value each.")
-    axes: dict[str, Any] = Field({}, description="Keys to sweep, each with a list or a `range()`.")
+    axes: dict[str, Any] = Field({}, description="Keys to sweep, each with a list, `range()` or `glob()`.")
     paired: list[Any] = Field([], description="Lists of axes that move together instead of crossing.")
     params: dict[str, Any] = Field({}, description="The study's own settings; override as `params.KEY`.")
 
-    def normalised(self) -> "ExperimentFile":
+    def normalised(self, catalogue: Catalogue) -> "ExperimentFile":
         """With dotted keys, and every axis a list."""
         choices = dict(flatten(self.choices))
-        axes = {key: _axis_values(key, value) for key, value in flatten(self.axes)}
+        axes = {key: _axis_values(key, value, catalogue) for key, value in flatten(self.axes)}
         if both := choices.keys() & axes.keys():
             raise InputError(f"{min(both)} is under both `choices` and `axes`. Keep one.")
         return self.changed(choices=choices, axes=axes, paired=read_pairs(self.paired))
@@ -84,10 +85,10 @@ class ExperimentFile(Spec):
         known = [*dotted_keys(Scenario), *INPUT_KEYS, *self.axes, *self.choices]
         if not is_scenario_key(key) and key not in known:
             return f"unknown key. {suggest_key(key, known)}"
-        if is_scenario_key(key) and _matches(key, study.sweeps):
+        if is_scenario_key(key) and matches(key, study.sweeps):
             return None
         settable = (*self.choices, *study.honours, "seed")
-        if _matches(key, settable):
+        if matches(key, settable):
             swept = ", ".join((*self.axes, *study.sweeps)) or "nothing"
             return f"it takes one value here. The study sweeps {swept}." if isinstance(value, Sweep) else None
         if key not in known:
@@ -96,12 +97,9 @@ class ExperimentFile(Spec):
         return f"the study can't honour this key. It takes {taken}."
 
 
-def _matches(key: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(key, pattern) for pattern in patterns)
-
-
-def _axis_values(key: str, written: object) -> list[Any]:
+def _axis_values(key: str, written: object, catalogue: Catalogue) -> list[Any]:
     value = parse_value(key, written) if isinstance(written, str) and not is_path_key(key) else written
+    value = catalogue.expanded(key, value)
     listed = list(value.values) if isinstance(value, Sweep) else value if isinstance(value, list) else [value]
     values = checked_sweep(key, listed, written).values
     return [absolute_path(v) if is_path_key(key) and isinstance(v, str) else v for v in values]

@@ -45,7 +45,7 @@ def read_experiments(choice: object, catalogue: Catalogue, parents: tuple[str, .
         raise InputError(f"{path} includes or builds on itself, through {', '.join(parents)}. Remove that.")
     content = {key: value for key, value in read_yaml(path).items() if value is not None}
     bases = bases_of(content, path, files)
-    file = parse_experiment(content, path)
+    file = parse_experiment(content, path, catalogue)
     is_own = not path.is_relative_to(PACKAGED_CONF)
     if is_own and not bases and not file.include and file.study in files.keys() - {name}:
         bases = [file.study]  # a user's experiment on a packaged study starts from that study's own
@@ -66,11 +66,11 @@ def read_experiments(choice: object, catalogue: Catalogue, parents: tuple[str, .
     }
 
 
-def parse_experiment(content: Mapping[str, Any], path: Path) -> ExperimentFile:
+def parse_experiment(content: Mapping[str, Any], path: Path, catalogue: Catalogue) -> ExperimentFile:
     try:
         if loose := [key for key in content if is_scenario_key(key)]:
             raise InputError(f"{loose[0]} belongs under `choices:`, or under `axes:` to sweep it.")
-        return validated(ExperimentFile, content).normalised()
+        return validated(ExperimentFile, content).normalised(catalogue)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -79,7 +79,9 @@ def resolve(
     files: Files, settings: Mapping[str, Any], catalogue: Catalogue
 ) -> tuple[list[Experiment], list[str]]:
     """The experiments to run, and a note for each override that only some of them take."""
-    named = {key: _canonical(key, value, catalogue) for key, value in settings.items()}
+    named = {
+        key: _canonical(key, catalogue.expanded(key, value), catalogue) for key, value in settings.items()
+    }
     files, notes = _overridden(files, named)
     return [_checked(name, file, catalogue) for name, file in files.items()], notes
 
@@ -116,7 +118,8 @@ def _checked(name: str, file: ExperimentFile, catalogue: Catalogue) -> Experimen
     grid = Grid(axes, file.paired)
     grid.check()
     for key, value in choices.items():
-        if is_path_key(key) and value and not Path(str(value)).exists():
+        is_needed = is_path_key(key) and value and str(value) not in catalogue.pinned_model_files
+        if is_needed and not Path(str(value)).exists():
             raise InputError(f"{key}={value} does not exist. Check the path.")
         if key in INPUT_KEYS and value and not Path(str(value)).is_dir():
             raise InputError(f"{key}={value} is a file. Give the folder that holds it.")

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -24,8 +25,20 @@ class Sweep:
     values: tuple[Any, ...]
 
 
+@dataclass(frozen=True)
+class Glob(Sweep):
+    """A sweep over the choices whose names match, which `Catalogue.expanded` fills in."""
+
+    include: tuple[str, ...]
+    exclude: tuple[str, ...]
+
+
 def is_path_key(key: str) -> bool:
     return _PATH_KEY.search(key) is not None
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def parse_overrides(overrides: Iterable[str | Mapping[str, Any]]) -> dict[str, Any]:
@@ -87,6 +100,7 @@ def parse_value(key: str, text: str) -> Any:
     """One value, or a Sweep, from the right-hand side of an override."""
     # Imported late: jobs get their config already parsed, and start faster without Hydra.
     from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.core.override_parser.types import Glob as HydraGlob
     from hydra.core.override_parser.types import Override
     from hydra.errors import HydraException
 
@@ -94,6 +108,8 @@ def parse_value(key: str, text: str) -> Any:
         override = OverridesParser.create().parse_override(f"key={text}")
         if not override.is_sweep_override():
             return override.value()
+        if isinstance(patterns := override.value(), HydraGlob):
+            return Glob((text,), tuple(patterns.include), tuple(patterns.exclude))
         values = islice(override.sweep_iterator(Override._convert_value), MAX_SWEEP_POINTS + 1)
         return checked_sweep(key, list(values), text)
     except InputError:

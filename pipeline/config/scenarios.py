@@ -1,7 +1,6 @@
 """Builds a validated Scenario from choices and settings."""
 
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.config.catalogue import (
     DEFAULT_SERVING_SOFTWARE,
     DEFAULTS,
+    MODEL_FILES,
     SCENARIO_GROUPS,
     Catalogue,
     open_catalogue,
@@ -30,12 +30,14 @@ def build_scenario(settings: Mapping[str, Any], catalogue: Catalogue) -> Scenari
     """As in Hydra, groups are chosen first, whatever the order, and then single keys are set."""
     for key, value in settings.items():
         if isinstance(value, Sweep):
-            raise InputError(f"{key} has {len(value.values)} values, but only one can be used here.")
+            raise InputError(f"{key} is a sweep, but only one value can be used here.")
     choices = chosen_groups(settings, catalogue)
     tree = {group: catalogue.definition(group, name) for group, name in choices.items()}
     keys = {key: value for key, value in settings.items() if key not in SCENARIO_GROUPS}
-    if "path" in tree["model"] or "model.path" in keys:
-        tree["model"] = _model_from_file(tree["model"], keys.pop("model.path", None), settings.get("model"))
+    if "path" in tree["model"] or MODEL_FILES in keys:
+        tree["model"] = _model_from_file(
+            tree["model"], keys.pop(MODEL_FILES, None), settings.get("model"), catalogue
+        )
     for key, value in keys.items():
         tree = with_value(tree, key.split("."), value, key)
     try:
@@ -71,22 +73,16 @@ def chosen_groups(settings: Mapping[str, Any], catalogue: Catalogue) -> dict[str
     return choices
 
 
-def _model_from_file(definition: Mapping[str, Any], path: str | None, choice: str | None) -> dict[str, Any]:
+def _model_from_file(
+    definition: Mapping[str, Any], path: str | None, choice: str | None, catalogue: Catalogue
+) -> dict[str, Any]:
     if "path" not in definition:
         chosen = f"model={choice}" if choice else "the default model"
         raise SettingError(f"model.path is not read by {chosen}. Add model={HF_CONFIG}.")
     if not (path := path or definition["path"]):
         raise SettingError(f"model={HF_CONFIG} needs model.path=FILE, a Hugging Face config.json.")
-    file = Path(path).expanduser()
     changes = {key: value for key, value in definition.items() if key != "path" and value != HF_CONFIG}
-    return _read_model(file, file.stat().st_mtime_ns if file.exists() else None) | changes
-
-
-@cache
-def _read_model(path: Path, _modified_ns: int | None) -> dict[str, Any]:
-    from rackcast.traces.formats.hf_config import read_model
-
-    return read_model(path).model_dump()
+    return catalogue.model_at(str(path)) | changes
 
 
 def _own_file_note(

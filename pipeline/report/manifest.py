@@ -7,8 +7,8 @@ from importlib.metadata import requires, version
 from typing import Any
 
 from rackcast.pipeline.report.content import StudyView
+from rackcast.pipeline.workflow.definitions import files_named_in
 from rackcast.pipeline.workflow.layout import checksum, files_under
-from rackcast.pipeline.workflow.run import files_named_in
 from rackcast.traces import measured
 
 FORMAT_VERSION = 1

@@ -12,8 +12,9 @@ from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.output import plain
 from rackcast.pipeline.studies import load_study
 from rackcast.pipeline.workflow import layout
+from rackcast.pipeline.workflow.definitions import definitions_of, files_named_in
 from rackcast.pipeline.workflow.inputs import all_inputs
-from rackcast.pipeline.workflow.run import Run, definitions_of, files_named_in
+from rackcast.pipeline.workflow.run import Run
 from rackcast.pipeline.workflow.sources import file_stamps, packaged_conf_digest, source_digest
 from rackcast.pipeline.workflow.study import Download, Figure, Shard, Step, Table
 

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -11,17 +11,16 @@ from rackcast.models.errors import InputError, suggest
 from rackcast.models.specs.base import Spec
 from rackcast.pipeline.config.catalogue import (
     DEFAULTS,
-    SCENARIO_GROUPS,
     Catalogue,
     Definitions,
     open_catalogue,
 )
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.config.experiments import Files, parse_experiment, read_experiments, resolve
-from rackcast.pipeline.config.overrides import absolute_path, is_path_key, parse_overrides, split_overrides
-from rackcast.pipeline.config.scenarios import chosen_groups
+from rackcast.pipeline.config.overrides import absolute_path, parse_overrides, split_overrides
 from rackcast.pipeline.config.validation import validated
 from rackcast.pipeline.config.yaml_files import read_yaml
+from rackcast.pipeline.workflow.definitions import definitions_of
 from rackcast.pipeline.workflow.layout import RESERVED_NAMES, RESULTS, digest, slug
 
 SNAKEMAKE_KEYS = ("experiment", "overrides", "name", "config_dir", "from")
@@ -89,44 +88,6 @@ def requested_run(config: Mapping[str, Any]) -> Run:
     return Run(name, RESULTS / folder, experiments, overrides, notes)
 
 
-def definitions_of(experiment: Experiment) -> Definitions:
-    """The values of the default choices, and of every choice that the experiment or those choices name."""
-    catalogue = experiment.catalogue
-    if catalogue is None:
-        return {}
-    first = {**experiment.choices, **next(experiment.grid.points())}
-    named = set(_texts(experiment.settings()))
-    defaults = chosen_groups(first, catalogue)
-    definitions: Definitions = {}
-    for group in sorted(SCENARIO_GROUPS, key=lambda group: group != "workload"):  # tenants name models
-        # A parameter may name the calibration that the run writes, which is no input of it.
-        wanted = set(experiment.axis(group, None)) if group == "calibration" else named
-        names = {defaults[group]} | (wanted & catalogue.names(group))
-        definitions[group] = {name: catalogue.definition(group, name) for name in sorted(names)}
-        named |= set(_texts(definitions[group])) if group == "workload" else set()
-    return {group: definitions[group] for group in SCENARIO_GROUPS}
-
-
-def files_named_in(config: object, key: str = "") -> Iterator[Path]:
-    """The files that keys such as `workload.trace` name, wherever they stand."""
-    if isinstance(config, Mapping):
-        for name, value in config.items():
-            yield from files_named_in(value, name)
-    elif isinstance(config, list):
-        for value in config:
-            yield from files_named_in(value, key)
-    elif isinstance(config, str) and is_path_key(key) and not key.startswith("inputs."):
-        yield Path(absolute_path(config))
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(item)
-
-
 def _listed(overrides: object) -> list[str]:
     if isinstance(overrides, list):
         return [str(override) for override in overrides]
@@ -151,8 +112,9 @@ def _read_saved(path: Path, config_dir: str | None) -> tuple[SavedConfig, Files,
     if not saved.experiments:
         raise InputError(f"{path} holds no experiments. Use the config.yaml of a finished run.")
     own_folder = config_dir or (saved.config_dir if Path(saved.config_dir or "").is_dir() else None)
-    files = {name: parse_experiment(values, path) for name, values in saved.experiments.items()}
-    return saved, files, Catalogue(open_catalogue(own_folder).own_folder, saved.definitions)
+    catalogue = Catalogue(open_catalogue(own_folder).own_folder, saved.definitions)
+    files = {name: parse_experiment(values, path, catalogue) for name, values in saved.experiments.items()}
+    return saved, files, catalogue
 
 
 def _folder_name(given: object, experiment: str, label: Sequence[str], identity: object) -> str:

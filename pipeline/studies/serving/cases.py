@@ -33,10 +33,10 @@ def at_load(experiment: Experiment, load: float, changes: Mapping[str, Any]) -> 
         raise InputError(
             "experiment=serving varies the rate, so it can't take workload.concurrency or offline."
         )
-    traffic, _ = load_traffic(scenario, experiment.config_dir)
+    traffic, _ = load_traffic(scenario, experiment.catalogue)
     own_per_s = rate_per_s(traffic) if workload.trace else sum(one.rate_per_s for one in traffic.services)
     scenario = scenario.changed(workload=workload.changed(rate_per_s=load * own_per_s))
-    return scenario, load_traffic(scenario, experiment.config_dir)[0]
+    return scenario, load_traffic(scenario, experiment.catalogue)[0]
 
 
 def fixed_case(experiment: Experiment, policy: str, settings: Row) -> Scenario:
@@ -48,7 +48,7 @@ def fixed_case(experiment: Experiment, policy: str, settings: Row) -> Scenario:
 
 
 def run_of(scenario: Scenario, experiment: Experiment) -> Run:
-    return simulate(scenario, load_traffic(scenario, experiment.config_dir)[0])
+    return simulate(scenario, load_traffic(scenario, experiment.catalogue)[0])
 
 
 def rate_per_s(traffic: Traffic) -> float:

@@ -32,11 +32,11 @@ def trace_shards(experiment: Experiment) -> list[Shard]:
 
 
 def serve_trace(job: Job) -> dict[str, list[Row]]:
-    catalogue, config_dir = job.experiment.catalogue, job.experiment.config_dir
+    catalogue = job.experiment.catalogue
     assert catalogue
     settings = {key: value for key, value in job.experiment.choices.items() if key in _SHARED_KEYS}
     settings |= {"workload.trace": str(job.files[0]), "workload.requests": MOST_REQUESTS}
-    traffic, _ = load_traffic(build_scenario(settings | {"workload": "multi_tenant"}, catalogue), config_dir)
+    traffic, _ = load_traffic(build_scenario(settings | {"workload": "multi_tenant"}, catalogue), catalogue)
     trace = {"trace": job.name.removeprefix("public/requests/"), "tenants": len(traffic.services)}
     if len(traffic.services) > 1:
         scenarios = (
@@ -46,7 +46,7 @@ def serve_trace(job: Job) -> dict[str, list[Row]]:
         runs = [(simulate(scenario, traffic), False) for scenario in scenarios]
     else:
         scenario = build_scenario(settings | {"workload": "serving"}, catalogue)
-        traffic, _ = load_traffic(scenario, config_dir)
+        traffic, _ = load_traffic(scenario, catalogue)
         sized = Sizer(scenario, traffic).size()
         runs = [(sized or simulate(scenario, traffic), sized is not None)]
     return {

@@ -77,5 +77,5 @@ def _served(experiment: Experiment, point: Point) -> Answer:
 
     scenario = experiment.scenario(point)
     answer = search_serving if experiment.params.command == "search" else simulate_serving
-    result = {"gpus": scenario.topology.gpus, **answer(scenario, experiment.config_dir)}
+    result = {"gpus": scenario.topology.gpus, **answer(scenario, experiment.catalogue)}
     return {**result, FIRST_ANSWER: readable(result["plan"]) if result.get("plan") else None}

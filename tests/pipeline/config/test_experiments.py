@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rackcast import InputError
+from rackcast import InputError, estimate
 from rackcast.pipeline.config.experiment_file import ExperimentFile
 from rackcast.pipeline.config.experiments import load_experiment
 from rackcast.pipeline.config.overrides import parse_overrides
@@ -137,3 +137,23 @@ def test_the_calibration_that_a_run_writes_is_no_input_of_it():
         "lab"
         in requested_run(request | {"overrides": "calibration=lab"}).to_config()["definitions"]["calibration"]
     )
+
+
+def test_glob_sweeps_the_matching_choices_in_overrides_and_axes(write):
+    Path("conf/hardware").mkdir()
+    Path("conf/hardware/h300.yaml").write_text("defaults: [h200_sxm, _self_]")
+    write("globbed", "axes: {hardware: 'glob([h2*,h3*])'}")
+    assert load_experiment("experiment=globbed").axis("hardware") == ("h200_sxm", "h300")
+    narrowed = load_experiment("experiment=pairs", "hardware=glob(h?00_sxm,exclude=[h1*,h8*])")
+    assert narrowed.points("hardware", "topology.gpus") == [{"hardware": "h200_sxm", "topology.gpus": 32}]
+    assert [row["point"] for row in estimate("hardware=glob(*300)")] == [{"hardware": "h300"}]
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [("hardware=glob(z*)", "matches no choice"), ("plan.tp=glob(*)", "choices of a group")],
+)
+def test_a_glob_that_sweeps_nothing_is_refused(override, cause):
+    for call in (estimate, lambda text: load_experiment("experiment=smoke", text)):
+        with pytest.raises(InputError, match=cause):
+            call(override)

@@ -77,7 +77,7 @@ def test_a_serving_workload_brings_a_serving_engine(scenario):
         ("workload.rate_per_s=3", "Choose another workload"),
         ("model=hf_config", "needs model.path=FILE"),
         ("model.path=config.json", "Add model=hf_config"),
-        ("plan.tp=2,4", "only one can be used"),
+        ("plan.tp=2,4", "only one value can be used"),
     ],
 )
 def test_errors_name_the_key_the_value_and_the_fix(scenario, override, message):

@@ -1,0 +1,66 @@
+"""What an experiment's config refers to: the choices that a saved run must hold, and the files it reads."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from rackcast.models.errors import InputError
+from rackcast.pipeline.config.catalogue import MODEL_FILES, SCENARIO_GROUPS, Catalogue, Definitions
+from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.config.overrides import absolute_path, is_path_key
+from rackcast.pipeline.config.scenarios import chosen_groups
+
+# The rows of a user's tables may name any choice of these groups.
+_NAMED_IN_TABLES = ("hardware", "model", "software")
+# A parameter may hold whole overrides, as in "hardware=mine".
+_BETWEEN_NAMES = re.compile(r"[=,\s'\"]+")
+
+
+def definitions_of(experiment: Experiment) -> Definitions:
+    """The values of the default choices, and of every choice that the experiment or those choices name."""
+    catalogue = experiment.catalogue
+    if catalogue is None:
+        return {}
+    named = set(_names(experiment.settings()))
+    defaults = chosen_groups({**experiment.choices, **next(experiment.grid.points())}, catalogue)
+    found: Definitions = {}
+    for group in sorted(SCENARIO_GROUPS, key=lambda group: group != "workload"):  # tenants name models
+        # A parameter may name the calibration that the run writes, which is no input of it.
+        wanted = set(experiment.axis(group, None)) if group == "calibration" else named
+        names = {defaults[group]} | (wanted & catalogue.names(group))
+        if experiment.inputs_dir and group in _NAMED_IN_TABLES:
+            names |= catalogue.own_names(group)
+        found[group] = {name: catalogue.definition(group, name) for name in sorted(names)}
+        named |= set(_names(found[group])) if group == "workload" else set()
+    return {group: found[group] for group in SCENARIO_GROUPS} | _model_files(experiment, found, catalogue)
+
+
+def files_named_in(config: object, key: str = "") -> Iterator[Path]:
+    """The files that keys such as `workload.trace` name, wherever they stand."""
+    if isinstance(config, Mapping):
+        for name, value in config.items():
+            yield from files_named_in(value, name)
+    elif isinstance(config, list):
+        for value in config:
+            yield from files_named_in(value, key)
+    elif isinstance(config, str) and is_path_key(key) and not key.startswith("inputs."):
+        yield Path(absolute_path(config))
+
+
+def _model_files(experiment: Experiment, found: Definitions, catalogue: Catalogue) -> Definitions:
+    """A file that can't be read is left for the point or the row that needs it to report."""
+    models = {}
+    for path in (*experiment.axis(MODEL_FILES, None), *(one.get("path") for one in found["model"].values())):
+        if isinstance(path, str):
+            with suppress(InputError):
+                models[path] = catalogue.model_at(path)
+    return {MODEL_FILES: models} if models else {}
+
+
+def _names(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from (value, *_BETWEEN_NAMES.split(value))
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _names(item)
