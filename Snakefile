@@ -28,6 +28,10 @@ onstart:
     results_folder.start(RUN, TASKS)
 
 
+onerror:
+    print(f"rackcast: {results_folder.failure_advice(RUN.folder)}", file=sys.stderr)
+
+
 include: "pipeline/rules/jobs.smk"
 include: "pipeline/rules/inputs.smk"
 include: "pipeline/rules/models.smk"

@@ -21,6 +21,7 @@ from rackcast.pipeline.output import print_warnings
 from rackcast.pipeline.report.index import write_index
 from rackcast.pipeline.sweeps import add_overrides
 from rackcast.pipeline.workflow import layout
+from rackcast.pipeline.workflow.folder import failure_advice
 from rackcast.pipeline.workflow.run import requested_run
 from rackcast.pipeline.workflow.sources import ROOT
 from rackcast.traces.files import write_text
@@ -28,7 +29,7 @@ from rackcast.traces.files import write_text
 TAKES_PASSTHROUGH = True
 _CHATTER = re.compile(
     r"Select jobs|Execute \d+ jobs|Finished jobid|\[\w{3} \w{3} .*\]$|Using |Assuming "
-    r"|Provided cores|Rules claiming|Complete log|Building DAG|$"
+    r"|rackcast: .* same command resumes|Provided cores|Rules claiming|Complete log|Building DAG|$"
 )
 
 
@@ -82,7 +83,7 @@ def _call_snakemake(request: dict[str, Any], folder: Path, options: Sequence[str
     if code == 2:
         raise InputError("The run did not start, for the reason above.")
     if code:
-        raise ChildProcessError(f"The run failed; see {folder}/logs. The same command resumes it.")
+        raise ChildProcessError(failure_advice(folder))
 
 
 def _call_quietly(command: list[str]) -> int:

@@ -6,8 +6,10 @@ import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO
 
+from rackcast.models.units import MIB
 from rackcast.pipeline.output import axis_summary, readable
 from rackcast.pipeline.workflow import layout
 from rackcast.pipeline.workflow.plan import Task
@@ -70,6 +72,17 @@ def describe(run: Run) -> str:
         lines += [f"  {key}: {axis_summary(values)}" for key, values in experiment.grid.axes.items()]
         lines += [f"  paired: {' with '.join(keys)}" for keys in experiment.grid.paired]
     return "\n".join([*lines, *(f"note: {note}" for note in run.notes), f"Results: {run.folder}/report.html"])
+
+
+def failure_advice(folder: Path) -> str:
+    """On a full disk the logs can't say so. A trial write finds a full quota too."""
+    nearest = next(path for path in (folder, *folder.parents) if path.is_dir())
+    try:
+        with TemporaryFile(dir=nearest) as trial:
+            trial.write(bytes(MIB))
+    except OSError as error:
+        return f"{folder} can't be written: {error.strerror}. Once it can, the same command resumes the run."
+    return f"The run failed; see {folder}/logs. The same command resumes it."
 
 
 def _planned_outputs(folder: Path) -> list[str]:

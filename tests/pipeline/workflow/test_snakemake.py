@@ -135,8 +135,9 @@ def test_the_same_command_finishes_a_killed_run(folder, tmp_path, stage):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("limit_bytes", [500, 50_000])
-def test_the_same_command_finishes_after_writes_failed(folder, tmp_path, limit_bytes):
+def test_the_same_command_finishes_after_writes_failed(folder, tmp_path):
+    limit_bytes = 50_000
+
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes, limit_bytes))
 
@@ -144,6 +145,29 @@ def test_the_same_command_finishes_after_writes_failed(folder, tmp_path, limit_b
     assert all(path.stat().st_size < limit_bytes for path in outputs(tmp_path / "results/smoke").values())
     succeed(SMOKE, tmp_path)
     assert tables(tmp_path / "results/smoke") == tables(folder / "results/smoke")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share_of_need", [0.02, 0.2, 0.7])
+def test_the_same_command_finishes_after_a_real_disk_filled(folder, tmp_path, share_of_need):
+    """A tiny tmpfs in a user namespace needs no privileges, and nothing else sees it."""
+    private = ["unshare", "--map-root-user", "--mount", "bash", "-ec"]
+    (tmp_path / "disk").mkdir()
+    if not shutil.which("unshare") or call([*private, "mount -t tmpfs tmpfs disk"], tmp_path).returncode:
+        pytest.skip("this system allows no mounts in a user namespace")
+    need_bytes = sum(path.stat().st_blocks * 512 for path in (folder / "results/smoke").rglob("*"))
+    script = f"""
+        mount -t tmpfs -o size={int(share_of_need * need_bytes)} tmpfs disk && cd disk
+        "$@" 2> ../full.log || echo $? > ../code
+        cp -r results/smoke ../interrupted
+        mount -o remount,size=100m .
+        "$@" && cp -r results/smoke ../finished"""
+    succeed([*private, script, "bash", *SMOKE], tmp_path)
+    assert (tmp_path / "code").read_text() == "1\n"
+    assert "No space left on device" in (tmp_path / "full.log").read_text().splitlines()[-1]
+    for name, path in outputs(tmp_path / "interrupted").items():
+        assert path.read_bytes() == (tmp_path / "finished" / name).read_bytes()
+    assert tables(tmp_path / "finished") == tables(folder / "results/smoke")
 
 
 @pytest.mark.slow
