@@ -20,7 +20,7 @@ from rackcast.traces.chrome_trace import (
     track_names,
     write_chrome_trace,
 )
-from rackcast.traces.recordings.kineto_fields import simulated_header
+from rackcast.traces.recordings.kineto_fields import simulated_header, stream_wait
 
 # At about 300 bytes an event, a longer trace is more than a browser opens.
 MAX_EVENTS = 5_000_000
@@ -139,15 +139,4 @@ def _wait_events(step: SimulatedStep) -> Iterator[Event]:
     for first, second, other_track, track, rank, at_s in zip(
         *(each.tolist() for each in columns), strict=True
     ):
-        wait = {"wait_on_stream": other_track, "wait_on_cuda_event_record_corr_id": first}
-        yield span(
-            "Stream Wait Event",
-            "cuda_sync",
-            rank,
-            WAITS_TRACK,
-            at_s,
-            at_s,
-            stream=track,
-            correlation=second,
-            **wait,
-        )
+        yield stream_wait(rank, WAITS_TRACK, at_s, (track, second), (other_track, first))

@@ -13,6 +13,7 @@ def _recognise(probe: Probe) -> bool:
 
 
 def _read(path: Path) -> Reading:
+    recordings = read_nsight(path)
     return Reading(
         [
             {
@@ -22,8 +23,9 @@ def _read(path: Path) -> Reading:
                 **kernel_times(recording),
                 **details(recording),
             }
-            for device, recording in read_nsight(path).items()
-        ]
+            for device, recording in recordings.items()
+        ],
+        warnings=next(iter(recordings.values())).warnings,
     )
 
 

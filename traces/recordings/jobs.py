@@ -1,6 +1,6 @@
 """Gather a trace file, or a folder with one file for each rank, into one job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from rackcast.models.errors import InputError
@@ -8,7 +8,7 @@ from rackcast.models.simulation.replay.recording import RecordedJob, Recording
 from rackcast.traces.detection import detect, find_inputs
 from rackcast.traces.recordings.chakra import as_recording, read_chakra
 from rackcast.traces.recordings.kineto import read_kineto
-from rackcast.traces.recordings.nsight import read_nsight
+from rackcast.traces.recordings.nsight import read_nsight, read_nsight_job
 
 # In order of preference, where a folder holds one job in several formats.
 READERS: dict[str, Callable[[Path], list[Recording]]] = {
@@ -47,13 +47,19 @@ def recordings_in(path: Path) -> tuple[str, list[Recording]]:
     return found.kind, READERS[found.kind](path)
 
 
+def _recordings_by_file(paths: Sequence[Path]) -> Iterable[Iterable[Recording]]:
+    if all(detect(path).kind == "nsys" for path in paths):
+        return [by_device.values() for by_device in read_nsight_job(paths)]
+    return (recordings_in(path)[1] for path in paths)
+
+
 def join_ranks(paths: Sequence[Path], warnings: Sequence[str] = ()) -> RecordedJob:
     """Files that name no rank are numbered in the order given."""
     ranks: dict[int, Recording] = {}
     sources: dict[int, Path] = {}
     sizes: dict[int, Path] = {}
-    for path in paths:
-        for recording in recordings_in(path)[1]:
+    for path, recordings in zip(paths, _recordings_by_file(paths), strict=True):
+        for recording in recordings:
             if not len(recording.operations):
                 raise InputError(f"{path} holds no GPU work to replay. Record it with CUDA activity on.")
             rank = len(ranks) if recording.rank is None else recording.rank
@@ -68,7 +74,8 @@ def join_ranks(paths: Sequence[Path], warnings: Sequence[str] = ()) -> RecordedJ
     if len(sizes) > 1:
         jobs = " and ".join(f"{path} has {size} ranks" for size, path in sizes.items())
         raise InputError(f"These traces come from different jobs: {jobs}. Give a folder with one job.")
-    return RecordedJob(dict(sorted(ranks.items())), max(max(ranks) + 1, *sizes, 1), tuple(warnings))
+    noted = dict.fromkeys([*warnings, *(text for recording in ranks.values() for text in recording.warnings)])
+    return RecordedJob(dict(sorted(ranks.items())), max(max(ranks) + 1, *sizes, 1), tuple(noted))
 
 
 def read_job(path: Path) -> RecordedJob:

@@ -10,6 +10,7 @@ from msgspec import Meta, Raw, Struct, field
 
 from rackcast.models.simulation.replay.recording import UNKNOWN, ProcessGroup
 from rackcast.models.specs.scenario import Scenario
+from rackcast.traces.chrome_trace import Event, span
 from rackcast.traces.recordings.names import element_bytes
 
 SIMULATED_FORMAT_VERSION = 1
@@ -44,6 +45,15 @@ def simulated_header(scenario: Scenario, world_size: int) -> dict[str, Any]:
         "rackcast": Simulated(SIMULATED_FORMAT_VERSION, cluster),
         "distributedInfo": {"world_size": world_size},
     }
+
+
+def stream_wait(
+    process: int, track: int, at_s: float, waiting: tuple[int, int], on: tuple[int, int]
+) -> Event:
+    """The event that makes one operation wait for another. Each is given by its stream and correlation."""
+    keys = ("stream", "correlation", "wait_on_stream", "wait_on_cuda_event_record_corr_id")
+    arguments = dict(zip(keys, (*waiting, *on), strict=True))
+    return span("Stream Wait Event", "cuda_sync", process, track, at_s, at_s, **arguments)
 
 
 class Header(Struct, rename="camel"):

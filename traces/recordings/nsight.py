@@ -1,7 +1,9 @@
 """Read an Nsight Systems SQLite export: one recording for each GPU."""
 
 import sqlite3
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,9 @@ from rackcast.models.simulation.replay.recording import (
 from rackcast.traces.files import unpacked_path
 from rackcast.traces.recordings.annotations import ANNOTATION, annotated, by_start
 from rackcast.traces.recordings.names import call_named, copy_kind, exchange_named, kernel_kind
+from rackcast.traces.recordings.nccl_calls import Launch, NcclRange, calls_by_kernel, places
+from rackcast.traces.recordings.nccl_communicators import ProfiledGpu, described
+from rackcast.traces.recordings.nvtx_payloads import Layouts
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
@@ -92,37 +97,93 @@ class _Export:
         found = self.rows("NVTX_EVENTS", "start, end, coalesce(text, value) AS label", rest, process)
         return self.records(((*times, exchange_named(label), UNKNOWN) for *times, label in found), ANNOTATION)
 
-    def recordings(self) -> dict[int, Recording]:
-        gpus = dict(self.rows("TARGET_INFO_GPU", "id, name").fetchall())
+    @cached_property
+    def _layouts(self) -> Layouts:
+        return Layouts(self.rows("NVTX_PAYLOAD_SCHEMA_ENTRIES", "domainId, schemaId, name, type, offset"))
+
+    def nccl_ranges(self, process: int) -> Iterator[NcclRange]:
+        """Older exports lack the columns that hold payloads."""
+        known = {column[1] for column in self._database.execute("PRAGMA table_info(NVTX_EVENTS)")}
+        blob, text, text_id = (
+            column if column in known else "NULL" for column in ("binaryData", "jsonText", "jsonTextId")
+        )
+        columns = (
+            f"start, end, globalTid, coalesce(text, value) AS label, CAST({blob} AS BLOB), "
+            f"coalesce({text}, (SELECT value FROM StringIds WHERE id = {text_id}))"
+        )
+        rest = (
+            f"LEFT JOIN StringIds ON id = textId WHERE globalTid >> {_THREAD_BITS} = ? "
+            "AND end IS NOT NULL AND label GLOB 'nccl[A-Z]*' ORDER BY start"
+        )
+        for start, end, thread, name, *payload in self.rows("NVTX_EVENTS", columns, rest, process):
+            yield NcclRange(int(start), int(end), thread, name, self._layouts.fields(*payload))
+
+    def nccl_launches(self, process: int, recordings: Sequence[Recording]) -> Iterator[Launch]:
+        """The calls that launched this process's NCCL kernels, on any of its GPUs."""
+        exchanges = {
+            correlation: exchange_named(recording.names[name])
+            for recording in recordings
+            for correlation, name in recording.operations[recording.communicates][
+                ["correlation", "name"]
+            ].tolist()
+        }
+        rest = f"WHERE globalTid >> {_THREAD_BITS} = ? ORDER BY start"
+        for start, thread, correlation in self.rows(_CALLS, "start, globalTid, correlationId", rest, process):
+            if correlation in exchanges:
+                yield Launch(int(start), thread, correlation, exchanges[correlation])
+
+    def _gpus_of(self, process: int, devices: Sequence[int]) -> Iterator[ProfiledGpu]:
+        labels = dict(self.rows("TARGET_INFO_GPU", "id, name").fetchall())
+        calls, annotations = self.calls(process), self.annotations(process)
+        recordings = [
+            annotated(Recording(*self.operations(device), calls, gpu=labels.get(device)), annotations)
+            for device in devices
+        ]
+        ranges = list(self.nccl_ranges(process))
+        by_kernel = calls_by_kernel(ranges, self.nccl_launches(process, recordings))
+        for device, recording in zip(devices, recordings, strict=True):
+            # A process with one GPU may know it by another number, under CUDA_VISIBLE_DEVICES.
+            yield ProfiledGpu(device, recording, by_kernel, places(ranges, device if devices[1:] else None))
+
+    def gpus(self) -> list[ProfiledGpu]:
         # SQLite takes a bare column from the row that holds the maximum: here, the busiest process.
         busy = f"(SELECT deviceId, globalPid, count(*) AS kernels FROM {_KERNELS} GROUP BY 1, 2)"
         query = (
             f"SELECT deviceId, globalPid >> {_THREAD_BITS}, max(kernels) FROM {busy} GROUP BY 1 ORDER BY 1"
         )
-        found = {}
+        devices: dict[int, list[int]] = {}
         for device, process, _ in self._database.execute(query).fetchall():
-            operations, names = self.operations(device)
-            recording = Recording(operations, names, self.calls(process), gpu=gpus.get(device))
-            found[int(device)] = annotated(recording, self.annotations(process))
-        return found
+            devices.setdefault(process, []).append(int(device))
+        found = [gpu for process, own in devices.items() for gpu in self._gpus_of(process, own)]
+        return sorted(found, key=lambda gpu: gpu.device)
 
 
-def read_nsight(path: Path) -> dict[int, Recording]:
-    """Recordings by device number."""
+def _gpus_in(path: Path) -> list[ProfiledGpu]:
     with unpacked_path(path) as plain:
         # Immutable, so that SQLite neither locks the user's file nor writes a journal beside it.
         address = f"{plain.resolve().as_uri()}?mode=ro&immutable=1"
         try:
             with closing(sqlite3.connect(address, uri=True)) as database:
                 export = _Export(database)
-                recordings = export.recordings() if _KERNELS in export.tables else {}
+                gpus = export.gpus() if _KERNELS in export.tables else []
         except (sqlite3.Error, TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 f"{path} is a cut or damaged Nsight export ({error}). Run `nsys export --type sqlite` again."
             ) from None
-    if not recordings:
+    if not gpus:
         raise InputError(
             f"{path} is an SQLite database without CUDA kernels. Record with "
             "`nsys profile --trace=cuda,nvtx`, then run `nsys export --type sqlite`."
         )
-    return recordings
+    return gpus
+
+
+def read_nsight_job(paths: Sequence[Path]) -> list[dict[int, Recording]]:
+    """Each file's recordings, by device number. They are read together, since communicators span files."""
+    files = [_gpus_in(path) for path in paths]
+    recordings = iter(described([gpu for gpus in files for gpu in gpus]))
+    return [{gpu.device: next(recordings) for gpu in gpus} for gpus in files]
+
+
+def read_nsight(path: Path) -> dict[int, Recording]:
+    return read_nsight_job([path])[0]

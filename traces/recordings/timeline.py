@@ -17,7 +17,7 @@ from rackcast.traces.chrome_trace import (
     track_names,
     write_chrome_trace,
 )
-from rackcast.traces.recordings.kineto_fields import simulated_header
+from rackcast.traces.recordings.kineto_fields import simulated_header, stream_wait
 
 
 def _collective_arguments(result: ReplayResult, meeting: int) -> dict[str, Any]:
@@ -56,19 +56,7 @@ def _rank_events(result: ReplayResult, rank: int) -> Iterator[Event]:
             yield span("waiting for peers", "wait", rank, track, start_s, moving_s)
     for before, after in zip(graph.gpu_edges.before.tolist(), graph.gpu_edges.after.tolist(), strict=True):
         if (track := tracks[after]) != tracks[before]:
-            wait = {"wait_on_stream": tracks[before], "wait_on_cuda_event_record_corr_id": before}
-            at_s = starts_s[after]
-            yield span(
-                "Stream Wait Event",
-                "cuda_sync",
-                rank,
-                track,
-                at_s,
-                at_s,
-                stream=track,
-                correlation=after,
-                **wait,
-            )
+            yield stream_wait(rank, track, starts_s[after], (track, after), (tracks[before], before))
 
 
 def write_replay_timeline(

@@ -71,6 +71,10 @@ HOST_CALL = np.dtype(
 STREAM_WAIT = np.dtype(
     [("stream", np.int64), ("correlation", np.int64), ("on_stream", np.int64), ("on_correlation", np.int64)]
 )
+# One send or receive of the batch that call `correlation` launched as one kernel. `peer` is a global rank.
+MESSAGE = np.dtype(
+    [("correlation", np.int64), ("peer", np.int64), ("is_send", np.bool_), ("size_bytes", np.int64)]
+)
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,9 @@ class Recording:
     timed: bool = True  # false where the file has durations only, and the reader laid them out
     # Where Rackcast's simulator wrote the trace: the values of each config group that it ran on.
     simulated_on: dict[str, dict[str, Any]] | None = None
+    messages: Records = field(default_factory=lambda: np.zeros(0, MESSAGE))
+    peak_reserved_bytes: int | None = None  # by PyTorch's allocator, where memory was profiled
+    warnings: tuple[str, ...] = ()
 
     @property
     def durations_s(self) -> Floats:
