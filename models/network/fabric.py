@@ -30,8 +30,10 @@ class Wiring:
     gpus_per_node: int
     scaleup_domain: int
     leaf_gpus: int  # GPUs that reach each other without crossing a spine
+    pod_gpus: int  # and without a spine's uplinks
     is_rail_optimized: bool
     oversubscription: float
+    spine_oversubscription: float
     is_mesh: bool
     scaleup_bytes_per_s: float
     peer_bytes_per_s: float  # to one peer: less than the above only in a mesh
@@ -42,9 +44,7 @@ class Wiring:
     @classmethod
     def of(cls, scenario: Scenario) -> Self:
         gpu, topology = scenario.hardware, scenario.topology
-        oversubscription = 1.0 if topology.kind == "full_flat" else topology.oversubscription
-        down_ports = topology.switch_radix // 2
-        is_rail_optimized = topology.kind == "rail_optimized"
+        is_flat = topology.kind == "full_flat"
         kind, scaleup_bytes_per_s = scenario.scaleup_kind, gpu.scaleup_gb_per_s * GB
         if kind == "pcie":
             scaleup_bytes_per_s = min(scaleup_bytes_per_s, gpu.pcie_gb_per_s * GB) * PCIE_PEER_SHARE
@@ -56,9 +56,11 @@ class Wiring:
             gpus=topology.gpus,
             gpus_per_node=scenario.gpus_per_node,
             scaleup_domain=scenario.scaleup_domain,
-            leaf_gpus=down_ports * (scenario.gpus_per_node if is_rail_optimized else 1),
-            is_rail_optimized=is_rail_optimized,
-            oversubscription=oversubscription,
+            leaf_gpus=topology.gpus_per_leaf(scenario.gpus_per_node),
+            pod_gpus=topology.gpus_per_pod(scenario.gpus_per_node),
+            is_rail_optimized=topology.kind == "rail_optimized",
+            oversubscription=1.0 if is_flat else topology.oversubscription,
+            spine_oversubscription=1.0 if is_flat else topology.spine_oversubscription,
             is_mesh=is_mesh,
             scaleup_bytes_per_s=scaleup_bytes_per_s,
             peer_bytes_per_s=mesh_gb_per_s * GB if is_mesh else scaleup_bytes_per_s,
@@ -84,11 +86,16 @@ class Fabric:
             out.append(_with_given(scaleout, topology.scaleout_latency_us, topology.scaleout_efficiency))
         return cls(Columns([Wiring.of(scenario) for scenario in scenarios]), Columns(up), Columns(out))
 
-    def scaleup_bytes_per_s(self, ranks: Array) -> Array:
-        """What one GPU achieves in a ring of `ranks` GPUs of one domain."""
+    def scaleup_bytes_per_s(self, ranks: Array, passes: int = 2) -> Array:
+        """What one GPU achieves in a ring of `ranks` GPUs of one domain. An all-reduce makes two passes.
+
+        A ring's kernel takes one step more than its data takes hops, to read its input or write its output.
+        So the fewer the hops, the lower the rate.
+        """
         peers = np.maximum(ranks - 1, 1)
         peak = np.minimum(self.wiring.scaleup_bytes_per_s, self.wiring.peer_bytes_per_s * peers)
-        return peak * self.up.efficiency * (1 - (1 - self.up.pair_ratio) / peers)
+        extra_steps = 2 * (1 / self.up.pair_ratio - 1)
+        return peak * self.up.efficiency / (1 + extra_steps / passes / peers)
 
     @property
     def scaleout_bytes_per_s(self) -> Array:

@@ -15,7 +15,8 @@ Pattern = Literal["ring", "direct", "tree", "switch", "send", "copy"]
 class Load:
     """What each rank pushes through one kind of link, and the rate it gets when alone there."""
 
-    link: str  # scaleup, scaleout (the NIC), uplink (a GPU's share of its leaf's uplinks) or host
+    # scaleup, scaleout (the NIC), host, or a GPU's share of the links out of its leaf (uplink) or pod (spine)
+    link: str
     size_bytes: Array
     bytes_per_s: Array
 

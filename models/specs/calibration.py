@@ -52,20 +52,23 @@ class KernelRates(Spec):
 
 class ScaleUpRates(Spec):
     efficiency: float = fitted(0.8, 0.2, 1, "Share of the link rate that a ring reaches.")
-    pair_ratio: float = fitted(0.9, 0.4, 1, "Rate between two GPUs over the rate in a large group.")
-    direct_ratio: float = fitted(0.95, 0.4, 1.2, "Rate of all-to-all and sends over a ring's.")
+    pair_ratio: float = fitted(0.9, 0.4, 1, "Rate of an all-reduce on two GPUs over the rate on many.")
+    direct_ratio: float = fitted(0.95, 0.4, 1.2, "Rate of all-to-all over a ring's.")
     switch_ratio: float = fitted(0.85, 0.4, 1.2, "Rate of in-switch reduction over a ring's.")
     launch_us: float = fitted(6, 1, 60, "Start of a collective.")
     hop_us: float = fitted(0.8, 0.1, 10, "One ring step.")
     chunk_us: float = fitted(2, 0.05, 50, "Handshakes for each chunk of a pipelined transfer.")
     fill_limit: float = fitted(100, 5, 2000, "The longest pipeline fill, in units of `chunk_us`.")
+    flagged_ratio: float = fitted(0.5, 0.1, 0.7, "Rate of the low-latency protocol (LL) over a ring's.")
+    switch_us: float = fitted(20, 2, 100, "Set-up of an in-switch reduction.")
+    proxy_ratio: float = fitted(1, 0.2, 5, "Waking the network proxy on these GPUs' hosts, over the usual.")
 
 
 class ScaleOutRates(Spec):
     efficiency: float = fitted(0.92, 0.2, 1, "Share of the NIC rate that a ring reaches.")
     direct_ratio: float = fitted(0.92, 0.3, 1.1, "Rate of all-to-all and trees over a ring's.")
     switch_ratio: float = fitted(0.8, 0.3, 1.1, "Rate of in-network reduction (SHARP) over a ring's.")
-    send_ratio: float = fitted(0.8, 0.3, 1.1, "Rate of a send over a ring's.")
+    send_ratio: float = fitted(0.92, 0.3, 1.1, "Rate of a send with enough channels, over a ring's.")
     hop_us: float = fitted(8, 1, 150, "One step that crosses the network.")
     launch_hops: float = fitted(1, 0.1, 10, "Waking the network proxy, in hops.")
     chunk_hops: float = fitted(2, 0.1, 30, "Handshakes for each chunk of a pipelined transfer, in hops.")

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from rackcast.models.errors import InputError
 from rackcast.models.specs.base import Count, Positive, Share, Spec
 from rackcast.models.specs.gpu import ScaleUpKind
 
@@ -33,6 +34,12 @@ class Topology(Spec):
     oversubscription: Annotated[Positive, Field(ge=1)] = Field(
         1, description="A leaf switch's downlink rate over its uplink rate."
     )
+    pod_gpus: Count | None = Field(
+        None, description="GPUs under one set of spine switches; null takes what `switch_radix` allows."
+    )
+    spine_oversubscription: Annotated[Positive, Field(ge=1)] = Field(
+        1, description="A spine switch's downlink rate over its uplink rate, which joins the pods."
+    )
     fabric: FabricKind = Field("infiniband", description="Scale-out transport; `rdma` if unknown.")
     switch_radix: Annotated[Count, Field(ge=4)] = Field(64, description="Ports on a scale-out switch.")
     in_network_collectives: bool | None = Field(
@@ -42,3 +49,22 @@ class Topology(Spec):
     scaleup_efficiency: Efficiency | None = Field(None, description="Share of peak; null takes the fit.")
     scaleout_latency_us: Positive | None = Field(None, description="One hop; null takes the fitted value.")
     scaleout_efficiency: Efficiency | None = Field(None, description="Share of peak; null takes the fit.")
+
+    def gpus_per_leaf(self, gpus_per_node: int) -> int:
+        """GPUs that reach each other without a spine: those of one leaf, or of one leaf on each rail."""
+        return self.switch_radix // 2 * (gpus_per_node if self.kind == "rail_optimized" else 1)
+
+    def gpus_per_pod(self, gpus_per_node: int) -> int:
+        """GPUs that reach each other without a spine's uplinks."""
+        leaf_gpus, down_ports = self.gpus_per_leaf(gpus_per_node), self.switch_radix // 2
+        if self.pod_gpus is None:
+            # Spines at the top of the tree point all their ports down; those under a third tier, half.
+            is_one_pod = self.gpus <= self.switch_radix * down_ports
+            return MAX_GPUS if is_one_pod else max(down_ports**2 // leaf_gpus, 1) * leaf_gpus
+        if self.pod_gpus % leaf_gpus:
+            nearest = max(round(self.pod_gpus / leaf_gpus), 1) * leaf_gpus
+            raise InputError(
+                f"topology.pod_gpus={self.pod_gpus} splits a leaf switch: a pod holds a multiple of "
+                f"{leaf_gpus} GPUs. Use {nearest}, or change topology.switch_radix."
+            )
+        return self.pod_gpus

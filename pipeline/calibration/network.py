@@ -1,12 +1,13 @@
 """Fits link efficiencies and latencies for each GPU architecture and each kind of fabric."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rackcast.models.columns import Array, Columns
+from rackcast.models.columns import Array, Columns, take
+from rackcast.models.network.fabric import Wiring
 from rackcast.models.specs.calibration import (
     FABRIC_FAMILIES,
     GENERIC,
@@ -32,10 +33,13 @@ def fit_network(rows: pd.DataFrame, names: Names, start: NetworkFit, leaves_only
         return start
     rows, listed = rows.loc[list(built)], list(built.values())
     scenarios = [row.scenario for row in listed]
-    links, columns = Interconnect.of(*scenarios), Columns(listed)
-    measured_us = rows["time_us"].to_numpy(float)
+    table = Interconnect.of(*scenarios), Columns(listed), rows["time_us"].to_numpy(float)
+    # Columns are built on first use. Building them here spares every trial from doing so.
+    for field in fields(Wiring):
+        getattr(table[0].fabric.wiring, field.name)
 
     def residuals(values: dict[str, Values]) -> Array:
+        links, columns, measured_us = take(table, np.arange(len(values["up"]["hop_us"])) % len(listed))
         fabric = links.fabric
         trial = replace(
             fabric, up=fabric.up.with_values(**values["up"]), out=fabric.out.with_values(**values["out"])
@@ -52,5 +56,5 @@ def fit_network(rows: pd.DataFrame, names: Names, start: NetworkFit, leaves_only
             list(ScaleOutRates.model_fields), fabrics, lambda line: start.scaleout(line[-1]), leaves_only
         ),
     }
-    fitted = fit(blocks, residuals, groups.weights(rows, groups.collective_groups(rows)))
+    fitted = fit(blocks, residuals, groups.weights(rows, groups.collective_groups(rows)), stacks=True)
     return NetworkFit(architectures=start.architectures | fitted["up"], fabrics=start.fabrics | fitted["out"])

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from rackcast.models.columns import Array, Columns
+from rackcast.models.columns import Array, Columns, take
 from rackcast.models.errors import InputError
 from rackcast.models.network.placement import place
 from rackcast.models.specs.scenario import Scenario
@@ -71,14 +71,14 @@ def collective_of(row: Row, names: Names) -> Collective:
 
 
 def time_us(links: Interconnect, rows: Columns) -> Array:
-    group = place(links.fabric, links.fabric.wiring.gpus)
     kinds = np.atleast_1d(rows.kind)
     times_s = np.zeros(len(kinds))
     for kind in np.unique(kinds):
         collective, algorithm = kind.split()
-        times_s = np.where(
-            kinds == kind, transfer_time_s(links, collective, rows.size_bytes, group, algorithm), times_s
-        )
+        chosen = np.flatnonzero(kinds == kind)
+        own, size_bytes = take((links, rows.size_bytes), chosen)
+        group = place(own.fabric, own.fabric.wiring.gpus)
+        times_s[chosen] = transfer_time_s(own, collective, size_bytes, group, algorithm)
     return times_s / US
 
 
