@@ -1,11 +1,23 @@
-"""The error that bad input raises."""
+"""The error that bad input raises, and help with names that are spelt another way."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """A config value, file or argument can't be used. The message names the cause and the fix."""
+
+
+def letters_of(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def respelt(word: str, choices: Iterable[str]) -> str:
+    """The one choice that has the word's letters, as `all_reduce` has those of "AllReduce"; else the word."""
+    same = {choice for choice in choices if letters_of(choice) == letters_of(word)}
+    return same.pop() if len(same) == 1 else word
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

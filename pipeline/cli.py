@@ -68,7 +68,12 @@ def _parse(name: str, command: ModuleType, arguments: list[str]) -> Namespace:
     end = len(arguments)
     if getattr(command, "TAKES_PASSTHROUGH", False) and "--" in arguments:
         end = arguments.index("--")
-    return parser.parse_intermixed_args(arguments[:end], Namespace(passthrough=arguments[end + 1 :]))
+    passed_on = Namespace(passthrough=arguments[end + 1 :])
+    args, unknown = parser.parse_known_intermixed_args(arguments[:end], passed_on)
+    if unknown:
+        hint = " Config keys take no dashes: write KEY=VALUE." if hasattr(args, "overrides") else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}.{hint}")
+    return args
 
 
 def _run(command: ModuleType, args: Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
@@ -15,6 +16,7 @@ Item = TypeVar("Item")
 MAX_SWEEP_FIELDS = 7  # of those that a result holds; --json has them all
 MAX_AXIS_VALUES = 12
 PIPED_WIDTH = 200
+_PERCENT = re.compile(r"[-+]?[\d.,]+%")
 
 
 def open_console(stderr: bool = False) -> Console:
@@ -70,7 +72,7 @@ def print_rows(console: Console, rows: Sequence[Mapping[str, Any]], title: str =
     table = _table(title)
     columns = list(dict.fromkeys(key for row in rows for key in row))
     for column in columns:
-        is_numeric = any(isinstance(plain(row.get(column)), int | float) for row in rows)
+        is_numeric = any(_is_number(plain(row.get(column))) for row in rows)
         table.add_column(column, justify="right" if is_numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(readable(row.get(column)) for column in columns))
@@ -140,6 +142,10 @@ def _table(title: str, show_header: bool = True) -> Table:
         show_header=show_header,
         min_width=len(title),
     )
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) or (isinstance(value, str) and bool(_PERCENT.fullmatch(value)))
 
 
 def _is_rows(value: object) -> bool:

@@ -10,6 +10,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rackcast.models.errors import respelt
+
 Cells: TypeAlias = "pd.Series[Any]"
 Floats = NDArray[np.float64]
 Causes = NDArray[np.object_]
@@ -30,7 +32,8 @@ _DAY_AND_MONTH = r"^([0-9]{1,2})([/.-])([0-9]{1,2})[/.-]([0-9]{4})"
 class Column:
     """A column that a format expects. Headers match whatever their case, spaces and punctuation.
 
-    `name` cells are lower-cased text. `time` cells are dates or plain seconds, and become seconds.
+    `name` cells are lower-cased text, spelt as in `choices` if they have the letters of one.
+    `time` cells are dates or plain seconds, and become seconds.
     A `required` column must be in the header, and filled in unless `blank_ok`.
     `units` maps each unit that may follow the header or a value to the factor that converts it.
     """
@@ -42,6 +45,13 @@ class Column:
     blank_ok: bool = False
     minimum: float | None = None
     units: Mapping[str, float] = field(default_factory=dict)
+    choices: tuple[str, ...] = ()
+
+    @property
+    def stem(self) -> str:
+        """The name without the unit that it ends in, which a header may replace by another."""
+        stem, _, unit = self.name.rpartition("_")
+        return stem if stem and self.factor(unit) else self.name
 
     def factor(self, unit: str) -> float | None:
         return {name.lower(): factor for name, factor in self.units.items()}.get(unit.lower())
@@ -182,6 +192,8 @@ def convert(cells: Cells, column: Column, style: NumberStyle, header_unit: str =
         causes[~filled] = "needs a value"
     if is_text:
         composed = cells if cells.str.isascii().all() else cells.str.normalize("NFC")  # macOS splits accents
+        if column.choices:
+            composed = composed.replace({cell: respelt(cell, column.choices) for cell in composed.unique()})
         return (composed.str.lower() if column.type == "name" else composed), causes
     values = np.full(len(cells), np.nan)
     if filled.any():

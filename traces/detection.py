@@ -20,6 +20,7 @@ _OTHER_KINDS = {
     b"version https://git-lfs": "is a Git LFS pointer. Fetch its content with `git lfs pull`",
     b"\x28\xb5\x2f\xfd": "is packed with zstd. Unpack it, or pack it with gzip",
     b"\xfd7zXZ": "is packed with xz. Unpack it, or pack it with gzip",
+    b"PAR1": "is a Parquet file. Save the table as CSV",
     b"BZh": "is packed with bzip2. Unpack it, or pack it with gzip",
 }
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
+from typing import get_args
 
 import pandas as pd
 
 from rackcast.models.errors import InputError
+from rackcast.models.specs.plan import Schedule
+from rackcast.models.specs.topology import FabricKind
 from rackcast.models.units import GIB, MIB, MS, US
 from rackcast.traces.cells import CellType
 from rackcast.traces.files import read_text
@@ -15,19 +19,32 @@ from rackcast.traces.reading import Probe
 from rackcast.traces.storage import Schema, StoredType
 from rackcast.traces.table_reader import Column, Table, has_columns, read_table
 
-_ALIASES = {
+_AXES = {"tp": "tensor", "pp": "pipeline", "cp": "context", "ep": "expert", "dp": "data"}
+_ALIASES: dict[str, tuple[str, ...]] = {
     "gpu": ("hardware", "gpu_name", "gpu_type"),
     "gpus": ("num_gpus", "world_size"),
     "framework": ("software",),
     "seq_len": ("seq_length", "sequence_length"),
     "global_batch": ("global_batch_size", "gbs"),
     "micro_batch": ("micro_batch_size", "mbs"),
-    "tp": ("tensor_parallel", "tensor_parallel_size"),
-    "pp": ("pipeline_parallel", "pipeline_parallel_size"),
-    "cp": ("context_parallel", "context_parallel_size"),
-    "ep": ("expert_parallel", "expert_parallel_size"),
-    "dp": ("data_parallel", "data_parallel_size"),
+} | {
+    short: (
+        f"{short}_size",
+        *(f"{axis}_{ending}" for ending in ("parallel", "parallelism", "parallel_size", "parallel_degree")),
+        f"{axis}_model_parallel_size",
+    )
+    for short, axis in _AXES.items()
 }
+# The values that people also write as one word, or with spaces or dashes.
+_CHOICES = {
+    "collective": ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv"),
+    "op": ("attention_prefill", "attention_decode", "attention_backward"),
+    "dispatcher": ("all_to_all", "deepep", "hybrid_ep"),
+    "routing": ("token_drop",),
+    "schedule": get_args(Schedule),
+    "fabric": get_args(FabricKind),
+}
+_FEWEST_TELLING = 3  # columns that tell a kind of table apart
 _UNITS = {
     "step_time_s": {"s": 1.0, "ms": MS},
     "time_us": {"us": 1.0, "\u00b5s": 1.0, "ms": MS / US},
@@ -40,7 +57,15 @@ _UNITS = {
 def _columns(cell_type: CellType, names: str, required: bool = False) -> tuple[Column, ...]:
     minimum = 0 if cell_type in ("integer", "number") else None
     return tuple(
-        Column(name, cell_type, required, _ALIASES.get(name, ()), minimum=minimum, units=_UNITS.get(name, {}))
+        Column(
+            name,
+            cell_type,
+            required,
+            _ALIASES.get(name, ()),
+            minimum=minimum,
+            units=_UNITS.get(name, {}),
+            choices=_CHOICES.get(name, ()),
+        )
         for name in names.split()
     )
 
@@ -70,6 +95,13 @@ class Layout:
     def heads(self, text: str) -> bool:
         keys = [replace(column, required=True) for column in self.columns if column.name in self.telltale]
         return has_columns(text, keys)
+
+    def lacks_one(self, text: str) -> bool:
+        """Whether a header has all required columns but one, which may be misspelt."""
+        needed = [column for column in self.columns if column.required]
+        return len(needed) > _FEWEST_TELLING and any(
+            has_columns(text, some) for some in combinations(needed, len(needed) - 1)
+        )
 
 
 _GPU = _columns("text", "gpu", required=True)
@@ -150,8 +182,11 @@ LAYOUTS = {
 def layout_of(text: str) -> Layout | None:
     """The kind of table that starts with this text. Runs with only memory are `training_memory`."""
     found = next((layout for layout in LAYOUTS.values() if layout.heads(text)), None)
-    if found is LAYOUTS["training_runs"] and not has_columns(text, [Column("step_time_s")]):
-        return LAYOUTS["training_memory" if has_columns(text, [Column("peak_memory_gib")]) else found.kind]
+    found = found or next((layout for layout in LAYOUTS.values() if layout.lacks_one(text)), None)
+    if found is LAYOUTS["training_runs"]:
+        time, memory = _columns("number", "step_time_s peak_memory_gib", required=True)
+        if has_columns(text, [memory]) and not has_columns(text, [time]):
+            return LAYOUTS["training_memory"]
     return found
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rackcast.models.errors import InputError
+from rackcast.models.errors import InputError, letters_of
 from rackcast.traces.cells import Column, convert, number_style
 from rackcast.traces.files import read_text
 
@@ -23,6 +23,7 @@ _ROWS_PER_BLOCK = 100_000
 _LINE = re.compile(r".*\n|.+")  # io.StringIO would copy the text at four bytes a character
 _UNIT = re.compile(r"(.*?)\s*[\[(]([^\])]*)[\])]\s*", re.DOTALL)
 _TOTALS = ("total", "totals", "sum", "grand total")
+_key = lru_cache(maxsize=4096)(letters_of)
 
 NumberedRow = tuple[int, list[str]]
 Place = tuple[int, str]  # a column's position, and the unit in its header
@@ -37,6 +38,7 @@ class Table:
     cells: pd.DataFrame  # every column of the file, as text under its own header
     headers: dict[str, str]  # declared name -> the file's header, for those that it has
     problems: dict[int, str]  # line -> why that row can't be used
+    columns: Sequence[Column] = ()
 
     @property
     def good(self) -> pd.DataFrame:
@@ -45,24 +47,22 @@ class Table:
 
     def near_misses(self) -> list[str]:
         """Warnings for unread headers that look like an optional column that the file lacks."""
-        absent = [name for name in self.values if name not in self.headers]
-        spare = [header for header in self.cells if header not in self.headers.values()]
-        nearest = {
-            header: get_close_matches(str(header).lower(), map(str, absent), 1, 0.8) for header in spare
+        absent = {
+            _key(spelling): column.name
+            for column in self.columns
+            if column.name not in self.headers
+            for spelling in (*column.aliases, column.stem, column.name)
         }
+        spare = [header for header in self.cells if header not in self.headers.values()]
+        nearest = {header: get_close_matches(_key(str(header)), absent, 1, 0.8) for header in spare}
         return [
-            f"The column {header!r} is not read. If it is {names[0]}, rename it."
+            f"The column {header!r} is not read. If it is {absent[names[0]]}, rename it."
             for header, names in nearest.items()
             if names and not str(header).startswith("predicted_")
         ]
 
     def messages(self) -> list[str]:
         return [f"{self.path}, line {line}: {cause}." for line, cause in self.problems.items()]
-
-
-@lru_cache(maxsize=4096)
-def _key(header: str) -> str:
-    return re.sub(r"[\W_]", "", header.lower())
 
 
 @lru_cache(maxsize=1024)
@@ -87,7 +87,16 @@ def _places(header: Sequence[str], columns: Sequence[Column]) -> dict[str, list[
             if found := known_unit or plain.get(key):
                 places[column.name] = found
                 break
+        else:
+            places |= _in_another_unit(plain, column)
     return places
+
+
+def _in_another_unit(plain: dict[str, list[Place]], column: Column) -> dict[str, list[Place]]:
+    """Finds `step_time_s` under "Step time (ms)" or `step_time_ms`."""
+    units = column.units if column.stem != column.name else ()
+    found = [(position, unit) for unit in units for position, _ in plain.get(_key(column.stem + unit), ())]
+    return {column.name: found[:1]} if found else {}
 
 
 def _split(text: str, delimiter: str) -> Iterator[NumberedRow]:
@@ -193,7 +202,7 @@ def table_from_rows(
             problems.setdefault(int(cells.index[row]), f"{column.name}{shown} {causes[row]}")
     headers = {name: names[position] for name, (position, _) in places.items()}
     problems = dict(sorted(problems.items()))
-    table = Table(path, pd.DataFrame(values), cells.set_axis(names, axis=1), headers, problems)
+    table = Table(path, pd.DataFrame(values), cells.set_axis(names, axis=1), headers, problems, columns)
     if problems and not keep_bad_rows:
         others = f" {len(problems) - 1} more rows have problems." if len(problems) > 1 else ""
         raise InputError(table.messages()[0] + others)

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rackcast.models.errors import InputError, suggest
+from rackcast.models.errors import InputError, respelt, suggest
 from rackcast.pipeline.config.overrides import Glob, Sweep, absolute_path, is_path_key, matches
 from rackcast.pipeline.config.validation import SettingError
 from rackcast.pipeline.config.yaml_files import read_yaml
@@ -48,7 +48,7 @@ class Catalogue:
         return dict(sorted((own | packaged).items()))
 
     def names(self, group: str) -> set[str]:
-        return {*self.files(group), *self._known[group]}
+        return {*self.files(group), *self._known.get(group, ())}
 
     def own_names(self, group: str) -> set[str]:
         return self.names(group) - _files_in(PACKAGED_CONF, group).keys()
@@ -57,12 +57,19 @@ class Catalogue:
         name = str(choice)
         if name in self._known.get(group, ()):
             return name
-        names = self.files(group)
-        if name in names:
-            return name
+        names = self.names(group)
+        if (spelt := respelt(name, names)) in names:
+            return spelt
         if group == "hardware" and gpu_choice(name) in names:
             return gpu_choice(name)
-        raise SettingError(f"{group}={name}: there is no such choice. {suggest(name, names)}")
+        raise SettingError(f"{group}={name}: there is no such choice. {self._advice(group, name)}")
+
+    def _advice(self, group: str, name: str) -> str:
+        folder = self.own_folder
+        nearby = sorted((*folder.glob("*.y*ml"), *folder.glob("*/*.y*ml"))) if folder else []
+        if folder and (stray := next((path for path in nearby if path.stem == name), None)):
+            return f"If it is {stray}, that belongs in {folder / group}."
+        return suggest(name, self.names(group))
 
     def expanded(self, key: str, value: Any) -> Any:
         """The value, or for a `glob()` the sweep over the choices that match it."""
@@ -98,6 +105,10 @@ class Catalogue:
 
     def _read(self, group: str, name: str) -> dict[str, Any]:
         content = read_yaml(self.files(group)[name])
+        if isinstance(content.get(group), dict):
+            raise SettingError(
+                f"{self.files(group)[name]} has its keys under `{group}:`. Remove that line and their indent."
+            )
         named = {"name": name, **content}
         # Starting Hydra takes longer than an estimate, and a plain file has nothing to compose.
         if "defaults" not in content and "${" not in str(content):

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from rackcast.models.errors import InputError
+from rackcast.models.errors import InputError, suggest
 from rackcast.models.specs.base import Spec
 from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.config.catalogue import Catalogue
@@ -80,8 +80,11 @@ class ExperimentFile(Spec):
 
     def refusal(self, key: str, value: object, study: Study) -> str | None:
         """Why the study can't honour an override, or None if it can."""
-        if key in (*self.axes, "paired") or (key.startswith("params.") and study.params):
+        if key in (*self.axes, "paired"):
             return None
+        if key.startswith("params.") and study.params:
+            own = [f"params.{name}" for name in study.params.model_fields]
+            return None if ".".join(key.split(".")[:2]) in own else f"unknown key. {suggest(key, own)}"
         known = [*dotted_keys(Scenario), *INPUT_KEYS, *self.axes, *self.choices]
         if not is_scenario_key(key) and key not in known:
             return f"unknown key. {suggest_key(key, known)}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rackcast.models.errors import InputError
+from rackcast.models.errors import InputError, letters_of
 from rackcast.pipeline.config.catalogue import MODEL_FILES, SCENARIO_GROUPS, Catalogue, Definitions
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.config.overrides import absolute_path, is_path_key
@@ -28,10 +28,13 @@ def definitions_of(experiment: Experiment) -> Definitions:
     for group in sorted(SCENARIO_GROUPS, key=lambda group: group != "workload"):  # tenants name models
         # A parameter may name the calibration that the run writes, which is no input of it.
         wanted = set(experiment.axis(group, None)) if group == "calibration" else named
-        names = {defaults[group]} | (wanted & catalogue.names(group))
-        if experiment.inputs_dir and group in _NAMED_IN_TABLES:
-            names |= catalogue.own_names(group)
+        letters = {letters_of(str(name)) for name in wanted}
+        names = {defaults[group]} | {name for name in catalogue.names(group) if letters_of(name) in letters}
         found[group] = {name: catalogue.definition(group, name) for name in sorted(names)}
+        if experiment.inputs_dir and group in _NAMED_IN_TABLES:
+            for name in sorted(catalogue.own_names(group)):
+                with suppress(InputError):  # a row that names it will report that
+                    found[group][name] = catalogue.definition(group, name)
         named |= set(_names(found[group])) if group == "workload" else set()
     return {group: found[group] for group in SCENARIO_GROUPS} | _model_files(experiment, found, catalogue)
 

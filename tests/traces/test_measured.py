@@ -76,6 +76,7 @@ def test_gpu_names_in_a_table_become_choices(tmp_path):
     ("header", "message"),
     [
         ("gpu,gpus,model,global_batch,seq_lem", "If 'seq_lem' is seq_len"),
+        ("gpu,gpus,modle,global_batch,seq_len", "If 'modle' is model"),
         ("a,b,c,d,e", "kernels needs gpu, op"),
     ],
 )
@@ -114,3 +115,33 @@ def test_every_gpu_with_a_datasheet_matches_its_own_choice(repository):
     for choice in set(measured.load("hardware")["gpu"]):
         assert match_gpu(choice.upper()) == choice
         assert (repository / "conf" / "hardware" / f"{choice}.yaml").is_file()
+
+
+def read_one_row(tmp_path, header, row):
+    (tmp_path / "t.csv").write_text(f"{header}\n{row}\n")
+    layout, table = read_measurements(tmp_path / "t.csv")
+    return layout.kind, table.values.iloc[0], table.near_misses()
+
+
+@pytest.mark.parametrize("time", ["Step time (ms)", "step_time_ms", "StepTime [ms]"])
+def test_a_header_may_give_another_unit_and_a_frameworks_own_names(tmp_path, time):
+    header = f"gpu,gpus,model,seq_len,global_batch,tensor-model-parallel-size,{time},Peak memory (MiB)"
+    kind, row, warnings = read_one_row(tmp_path, header, "h100,8,m,64,8,4,2500,2048")
+    assert (kind, row.tp, row.step_time_s, row.peak_memory_gib, warnings) == ("training_runs", 4, 2.5, 2, [])
+
+
+@pytest.mark.parametrize(
+    ("header", "meant"),
+    [("Step time", "step_time_s"), ("Peak memory (GB)", "peak_memory_gib"), ("pipeline paralel", "pp")],
+)
+def test_a_column_in_no_known_unit_or_nearly_named_is_not_dropped_silently(tmp_path, header, meant):
+    _, _, warnings = read_one_row(
+        tmp_path, f"gpu,gpus,model,seq_len,global_batch,{header}", "h100,8,m,64,8,2"
+    )
+    assert warnings == [f"The column {header!r} is not read. If it is {meant}, rename it."]
+
+
+@pytest.mark.parametrize("written", ["AllReduce", "all-reduce", "All Reduce"])
+def test_a_keyword_is_read_whatever_its_case_and_punctuation(tmp_path, written):
+    _, row, _ = read_one_row(tmp_path, "gpu,gpus,collective,size_bytes", f"h100,8,{written},1024")
+    assert row.collective == "all_reduce"

@@ -157,3 +157,10 @@ def test_a_glob_that_sweeps_nothing_is_refused(override, cause):
     for call in (estimate, lambda text: load_experiment("experiment=smoke", text)):
         with pytest.raises(InputError, match=cause):
             call(override)
+
+
+def test_a_parameter_goes_only_to_the_studies_that_have_it():
+    run = requested_run({"overrides": "params.draws=2"})
+    assert {one.name: one.params.draws for one in run.experiments if hasattr(one.params, "draws")} == {
+        "new_source": 2
+    }

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 
 from rackcast import InputError
 from rackcast.pipeline.config.catalogue import DEFAULTS, PACKAGED_CONF, SCENARIO_GROUPS, Catalogue
-from rackcast.pipeline.config.scenarios import HF_CONFIG
+from rackcast.pipeline.config.scenarios import HF_CONFIG, load_scenario
 from rackcast.pipeline.config.yaml_files import read_yaml
 
 
@@ -161,3 +161,21 @@ def test_any_yaml_is_read_or_refused(tmp_path, text):
         assert "a" in read_yaml(path)
     except InputError as error:
         assert "any.yaml" in str(error)
+
+
+def test_a_choice_is_found_whatever_its_case_and_punctuation():
+    assert load_scenario("model=Llama-3-70B", "security=None") == load_scenario("model=llama3_70b")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "advice"),
+    [
+        ("models/mine.yaml", "layers: 2", r"If it is .*models/mine.yaml, that belongs in .*/model\."),
+        ("model/mine.yaml", "model: {layers: 2}", "has its keys under `model:`"),
+    ],
+)
+def test_a_misplaced_file_or_block_is_pointed_out(tmp_path, file, text, advice):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text(text)
+    with pytest.raises(InputError, match=advice):
+        load_scenario("model=mine", config_dir=tmp_path)
