@@ -85,7 +85,5 @@ def place_members(fabric: Fabric, members: Collection[int], domain_gpus: int | N
     """Where these global ranks sit. `domain_gpus` is for domains that aren't filled."""
     wiring = fabric.wiring
     sizes = domain_gpus or wiring.scaleup_domain, wiring.leaf_gpus, wiring.pod_gpus
-    spans = [
-        len({rank // gpus for rank in members}) for gpus in np.ravel(np.broadcast_arrays(*sizes)).tolist()
-    ]
+    spans = [len({rank // gpus for rank in members}) for gpus in map(int, sizes)]
     return Group(*np.minimum.accumulate([len(members), *spans]))

@@ -91,5 +91,8 @@ class Assembly:
             directions = [(OUT,), (IN,)]
         shares = (sizes_bytes / (sizes_bytes.max() or 1.0)).tolist()
         ends = list(map(End, cluster.ranks[rows].tolist(), directions, shares))
-        demands = self._demands.of(message, float(sizes_bytes.max()), cluster.layout.group(group))
+        placed = cluster.layout.group(group)
+        if message.stages:
+            placed = placed.pair(abreast=cluster.layout.axes["pp"].stride)
+        demands = self._demands.of(message, float(sizes_bytes.max()), placed)
         return self._builder.route(cluster.flow(demand, ends) for demand in demands)

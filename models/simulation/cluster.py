@@ -12,7 +12,7 @@ from rackcast.models.errors import InputError
 from rackcast.models.simulation.conditions import Conditions
 from rackcast.models.simulation.demands import DUPLEX_LINKS, Demand
 from rackcast.models.simulation.folding import group_classes, numbered
-from rackcast.models.simulation.graph import Flow, Ints, Link, Use
+from rackcast.models.simulation.graph import Floats, Flow, Ints, Link, Use
 from rackcast.models.simulation.layout import Layout
 from rackcast.models.training.runs import Runs
 
@@ -58,18 +58,24 @@ class Cluster:
         }
 
     @cached_property
-    def _switch_class(self) -> Ints:
-        return group_classes(self.row_of_rank, self.layout.switch)
+    def _pool_class(self) -> dict[str, Ints]:
+        """By kind of shared link, the class of each GPU's. One of each class is simulated."""
+        pools = self.layout.pools
+        return {kind: group_classes(self.row_of_rank, pool.of_rank) for kind, pool in pools.items()}
 
     @cached_property
-    def _alike_on_switch(self) -> Ints:
-        alike = numbered(self.row_of_rank, self.layout.switch)
-        return np.bincount(alike)[alike].astype(np.int32)
+    def _pool_share(self) -> dict[str, Floats]:
+        """The share of a full pool's GPUs that each GPU stands for: itself, and those folded into it."""
+        shares = {}
+        for kind, pool in self.layout.pools.items():
+            alike = numbered(self.row_of_rank, pool.of_rank)
+            shares[kind] = np.bincount(alike)[alike] / pool.gpus
+        return shares
 
     def users(self, link: Link) -> Ints:
         """The global ranks whose links this one stands for."""
-        if link.kind.startswith("uplink"):
-            return np.flatnonzero(self._switch_class == link.number).astype(np.int32)
+        if (kind := link.kind.rpartition("_")[0]) in self.layout.pools:
+            return np.flatnonzero(self._pool_class[kind] == link.number).astype(np.int32)
         return np.flatnonzero(self.row_of_rank == self.row_of_rank[link.number]).astype(np.int32)
 
     def flow(self, demand: Demand, ends: list[End]) -> Flow:
@@ -90,10 +96,9 @@ class Cluster:
         for end in ends:
             speed = self.conditions.link_speed.item(end.rank) if is_degraded else 1.0
             number, share = end.rank, end.share
-            if kind == "uplink":
-                # A leaf's uplinks are pooled, and the GPUs that are folded into this one load them too.
-                number = self._switch_class.item(end.rank)
-                share *= self._alike_on_switch.item(end.rank) / self.layout.switch_gpus
+            if kind in self.layout.pools:
+                number = self._pool_class[kind].item(end.rank)
+                share *= self._pool_share[kind].item(end.rank)
             for direction in end.directions:
                 link = Link(kind + direction, number, speed)
                 times[link] = times.get(link, 0.0) + share

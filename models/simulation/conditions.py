@@ -32,7 +32,7 @@ class Conditions:
                     f"Use a rank from 0 to {gpus - 1}."
                 )
         rank = np.arange(gpus)
-        owner = layout.switch if faults.degraded_link == "uplink" else rank
+        owner = layout.pools[faults.degraded_link].of_rank if faults.degraded_link in layout.pools else rank
         is_degraded = np.isin(owner, owner[list(faults.degraded_gpu)])
         return cls(
             clock_ratio=np.broadcast_to(np.asarray(clock_ratio, np.float64), gpus),

@@ -13,7 +13,8 @@ from rackcast.models.training.runs import Runs
 from rackcast.models.transfers import cheapest_route, host_copy_route
 
 # The duplex link behind each of the cost model's loads. Any other load has one resource on each GPU.
-DUPLEX_LINKS = {"scaleup": "scaleup", "scaleout": "nic", "uplink": "uplink", "host": "pcie"}
+DUPLEX_LINKS = {"scaleup": "scaleup", "scaleout": "nic", "uplink": "uplink", "spine": "spine", "host": "pcie"}
+POOLED_LINKS = ("uplink", "spine")
 SMS = "sms"
 
 
@@ -39,7 +40,7 @@ class Demands:
             is_collective = message.axis not in ("pp", "gpu")
             slowdown = float(slowdown_in_job(self._runs, message.axis, group)) if is_collective else 1.0
             self._known[key] = [
-                self._demand(phase, sm_share, message.calls, slowdown) for phase in route.phases
+                self._demand(phase, group, sm_share, message.calls, slowdown) for phase in route.phases
             ]
         return self._known[key]
 
@@ -54,20 +55,23 @@ class Demands:
             kernels.elementwise(self._runs.device, size_bytes, launches=0).time_s / route.time_s
         )
 
-    def _demand(self, phase: Phase, sm_share: float, calls: float, slowdown: float) -> Demand:
+    def _demand(self, phase: Phase, group: Group, sm_share: float, calls: float, slowdown: float) -> Demand:
         moving_s, stretch = float(streaming_time_s(phase.loads)), calls * slowdown
         sm_s = sm_share * moving_s + sum(float(load.time_s) for load in phase.loads if load.link == SMS)
         # A send is priced for a rank that both sends and receives, so each end does half of its GPU's work.
         half = 0.5 if phase.pattern == "send" else 1.0
         links = []
-        for kind, size_bytes, busy_s in (*self._loads(phase), (SMS, 0.0, min(sm_s, moving_s))):
+        for kind, size_bytes, busy_s in (*self._loads(phase, group), (SMS, 0.0, min(sm_s, moving_s))):
             part = 1.0 if kind in DUPLEX_LINKS.values() else half
             links.append((kind, size_bytes * calls * part, busy_s * stretch * part))
         return Demand(float(phase.latency_s) * stretch, moving_s * stretch, tuple(links))
 
-    def _loads(self, phase: Phase) -> Iterator[tuple[str, float, float]]:
+    def _loads(self, phase: Phase, group: Group) -> Iterator[tuple[str, float, float]]:
         for load in phase.loads:
             size_bytes, busy_s = float(load.size_bytes), float(load.time_s)
+            if load.link in POOLED_LINKS:
+                # The price counts on idle neighbours' parts of the pool. A GPU's own part would take longer.
+                busy_s /= float(group.active_share(self._links.fabric, load.link))
             if load.link != SMS and size_bytes > 0:
                 yield DUPLEX_LINKS.get(load.link, load.link), size_bytes, busy_s
                 if load.link == "scaleout":

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from math import lcm
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rackcast.models.network.placement import Group
+from rackcast.models.columns import take
+from rackcast.models.network.fabric import Fabric
+from rackcast.models.network.placement import Group, place_members
 from rackcast.models.simulation import folding
 from rackcast.models.simulation.graph import Ints
 from rackcast.models.training.runs import Runs
@@ -29,20 +31,27 @@ class Axis:
         return self.first_member(rank) + self.stride * np.arange(self.ranks, dtype=np.int32)
 
 
+class Pool(NamedTuple):
+    """Links that GPUs share: the uplinks of each leaf switch, or those of each pod's spines."""
+
+    of_rank: Ints
+    gpus: int  # that a full one serves
+
+
 @dataclass(frozen=True)
 class Layout:
     """Arrays have one entry for each global rank."""
 
     axes: dict[str, Axis]
-    domain: Ints
-    # GPUs of one pod reach each other without a spine. It has one leaf switch, or one for each rail.
-    pod: Ints
-    switch: Ints
-    switch_gpus: int
+    fabric: Fabric
+    domain_gpus: int
+    blocks: tuple[Ints, ...]  # the scale-up domain, the leaf (or the leaves of all rails) and the pod
+    pools: dict[str, Pool]  # by kind of link
 
     @classmethod
     def of(cls, runs: Runs) -> Self:
-        wiring, pp = runs.links.fabric.wiring, runs.plan.pp.item()
+        fabric = take(runs.links.fabric, 0)
+        wiring, pp = fabric.wiring, runs.plan.pp.item()
         names = ("tp", "cp", "dp", *(("etp", "ep", "expert_dp") if runs.model.moe_layers else ()))
         axes = {name: Axis(*(np.asarray(n).item() for n in runs.ranks_and_stride(name))) for name in names}
         axes |= {"pp": Axis(pp, int(runs.gpus) // pp), "gpu": Axis(1, 1)}
@@ -50,29 +59,37 @@ class Layout:
         domain_gpus = int(wiring.scaleup_domain)
         if wiring.gpus_per_node < domain_gpus < runs.gpus:
             domain_gpus = _used_in_rack(domain_gpus, axes)
-        rails, pod_gpus = int(wiring.gpus_per_node) if wiring.is_rail_optimized else 1, int(wiring.leaf_gpus)
-        pod = rank // pod_gpus
-        return cls(axes, rank // domain_gpus, pod, pod * rails + rank % rails, pod_gpus // rails)
+        rails = int(wiring.gpus_per_node) if wiring.is_rail_optimized else 1
+        leaf_gpus, pod_gpus = int(wiring.leaf_gpus), int(wiring.pod_gpus)
+        domain, leaf, pod = (rank // min(gpus, len(rank)) for gpus in (domain_gpus, leaf_gpus, pod_gpus))
+        pools = {
+            "uplink": Pool(leaf * rails + rank % rails, leaf_gpus // rails),
+            "spine": Pool(pod, pod_gpus),
+        }
+        return cls(axes, fabric, domain_gpus, (domain, leaf, pod), pools)
+
+    @property
+    def gpus(self) -> int:
+        return len(self.blocks[0])
 
     @property
     def stage(self) -> Ints:
-        return np.arange(len(self.domain), dtype=np.int32) // self.axes["pp"].stride
+        return np.arange(self.gpus, dtype=np.int32) // self.axes["pp"].stride
 
     def group(self, members: Ints) -> Group:
         """Where these ranks sit, as the transfer prices need it."""
-        domains, pods = (len(set(block[members].tolist())) for block in (self.domain, self.pod))
-        return Group(*map(np.int64, (len(members), domains, min(pods, domains))))
+        return place_members(self.fabric, members.tolist(), self.domain_gpus)
 
     def classes(self, traits: list[ArrayLike]) -> Ints:
         """Each GPU's class. GPUs of a class have the same traits, and the same surroundings."""
-        rank = np.arange(len(self.domain), dtype=np.int32)
+        rank = np.arange(self.gpus, dtype=np.int32)
         groupings = [axis.first_member(rank) for name, axis in self.axes.items() if axis.ranks > 1]
         next_in_pipeline = (rank + self.axes["pp"].stride) % len(rank)
         places: list[ArrayLike] = [self.stage]
-        for block in (self.domain, self.pod):
+        for block in (block for block in self.blocks if block[-1] > 0):
             places.append(block == block[next_in_pipeline])
             places += [_blocks_spanned(group, block) for group in groupings]
-        return folding.fold([*traits, *places], [*groupings, self.switch])
+        return folding.fold([*traits, *places], [*groupings, *(pool.of_rank for pool in self.pools.values())])
 
 
 def _used_in_rack(rack_gpus: int, axes: dict[str, Axis]) -> int:

@@ -26,7 +26,7 @@ def stage_rows(step: SimulatedStep) -> list[Row]:
 
 
 def link_rows(step: SimulatedStep) -> list[Row]:
-    """Each kind of link that carried traffic. Means are over all GPUs, which share a leaf's uplinks."""
+    """Each kind of link that carried traffic. Means are over all GPUs, which share leaf and spine uplinks."""
     cluster, run, gpus = step.cluster, step.execution, len(step.row_of_rank)
     by_kind = defaultdict(list)
     for index, link in enumerate(step.graph.links):

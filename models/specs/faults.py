@@ -22,8 +22,8 @@ class Faults(Spec):
     """The share of its usual speed at which a slow GPU runs every kernel."""
     degraded_gpu: Ranks = ()
     """The global rank of a GPU with a degraded link, or a list of them."""
-    degraded_link: Literal["scaleup", "pcie", "nic", "uplink"] = "nic"
-    """Which link is degraded. `uplink` is that of the GPU's leaf switch, which its neighbours share."""
+    degraded_link: Literal["scaleup", "pcie", "nic", "uplink", "spine"] = "nic"
+    """Which link is degraded. `uplink` is the links out of the GPU's leaf switch, `spine` out of its pod."""
     degraded_link_speed: Speed = 0.5
     """The share of its usual rate that a degraded link carries."""
     routing_skew: Annotated[Positive, Field(ge=1)] = 1.0

@@ -8,6 +8,7 @@ from rackcast.models.network.placement import place
 from rackcast.models.simulation import summary
 from rackcast.models.simulation.disagreement import disagreement
 from rackcast.models.simulation.step import simulate_step
+from rackcast.models.training import pipeline
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.secured import secured_step
 from rackcast.models.training.step import step_time
@@ -17,6 +18,7 @@ DENSE = "model=llama3_8b model.layers=8 model.vocab=8192 topology.gpus=16 worklo
 MOE = "model=mixtral_8x7b model.layers=4 topology.gpus=16 workload.global_batch=32 plan.ep=4"
 PIPELINED = f"{DENSE} model.layers=16 plan.tp=2 plan.pp=4"
 SMALL_LEAVES = "topology.switch_radix=16 topology.oversubscription=4"
+SMALL_PODS = "topology.switch_radix=16 topology.pod_gpus=16 topology.spine_oversubscription=8"
 PLANS = [
     DENSE,
     f"{DENSE} plan.zero_stage=0 plan.tp=4 plan.sequence_parallel=false",
@@ -42,13 +44,13 @@ BROKEN_SYMMETRY = [
     "faults.degraded_link=uplink faults.degraded_link_speed=0.1",
     f"{DENSE} topology=rail_optimized topology.gpus=48 workload.global_batch=24 plan.tp=4 plan.pp=2 "
     "topology.switch_radix=4 topology.oversubscription=8 faults.degraded_gpu=17",
+    f"{MOE} topology.gpus=48 workload.global_batch=48 plan.ep=8 plan.pp=2 plan.zero_stage=3 {SMALL_PODS} "
+    "faults.degraded_gpu=20 faults.degraded_link=spine",
 ]
 
 
-@pytest.fixture
-def build(scenario):
-    """Later overrides of a key replace earlier ones."""
-    return lambda text: scenario(*{each.partition("=")[0]: each for each in text.split()}.values())
+def link_use(step, kind):
+    return next(row for row in summary.link_rows(step) if row["link"] == f"{kind}_out")
 
 
 def assert_invariants(step):
@@ -60,7 +62,7 @@ def assert_invariants(step):
     assert sum(summary.critical_path(step)["parts_s"].values()) == pytest.approx(step.step_time_s, rel=1e-9)
     if step.scenario.faults.routing_skew == 1:
         sent = {row["link"]: row["mean_bytes"] for row in summary.link_rows(step)}
-        for link in ("scaleup", "nic", "uplink"):
+        for link in ("scaleup", "nic", "uplink", "spine"):
             assert sent.get(f"{link}_out", 0) == pytest.approx(sent.get(f"{link}_in", 0), rel=1e-6)
 
 
@@ -96,7 +98,7 @@ def test_folded_and_unfolded_runs_agree(build, plan):
 def test_one_slow_gpu_among_thousands_unfolds_only_its_surroundings(build):
     large = f"{DENSE} topology.gpus=4096 workload.global_batch=1024 plan.tp=8 plan.pp=2"
     assert len(simulate_step(build(large)).ranks) == 2
-    assert len(simulate_step(build(f"{large} faults.slow_gpu=77")).ranks) <= 12
+    assert len(simulate_step(build(f"{large} faults.slow_gpu=77")).ranks) <= 16
 
 
 def test_a_slow_gpu_holds_up_its_group_and_the_critical_path_names_it(build):
@@ -118,8 +120,7 @@ def test_one_degraded_nic_slows_the_whole_ring(build):
     plan = f"{DENSE} plan.tp=8 plan.dp_overlap=false topology.nic_gbps_per_gpu=25"
     healthy = simulate_step(build(plan))
     degraded = simulate_step(build(f"{plan} faults.degraded_gpu=2 faults.degraded_link_speed=0.25"))
-    nic = {row["link"]: row for row in summary.link_rows(healthy)}["nic_out"]
-    streaming_s = nic["mean_busy_share"] * healthy.step_time_s
+    streaming_s = link_use(healthy, "nic")["mean_busy_share"] * healthy.step_time_s
     assert degraded.step_time_s - healthy.step_time_s == pytest.approx(3 * streaming_s)
 
 
@@ -136,11 +137,9 @@ def test_concurrent_groups_congest_a_shared_nic(build):
     assert step.breakdown_s["ep"] > 1.1 * step.without_congestion().breakdown_s["ep"]
 
 
-@pytest.mark.parametrize("gpus", [16, 128])
-def test_a_blocking_collective_takes_its_price(build, gpus):
-    scenario = build(
-        f"{DENSE} topology.gpus={gpus} workload.global_batch=128 plan.dp_overlap=false {SMALL_LEAVES}"
-    )
+@pytest.mark.parametrize(("gpus", "fabric"), [(16, SMALL_LEAVES), (128, SMALL_LEAVES), (128, SMALL_PODS)])
+def test_a_blocking_collective_takes_its_price(build, gpus, fabric):
+    scenario = build(f"{DENSE} topology.gpus={gpus} workload.global_batch=128 plan.dp_overlap=false {fabric}")
     step, runs = simulate_step(scenario), Runs.of(scenario)
     links = runs.links
     message = step.operations[step.graph.tasks.label[0]].message
@@ -186,6 +185,60 @@ def test_folding_is_exact_under_random_plans_and_faults(build, seed):
     folded, unfolded = simulate_step(scenario), simulate_step(scenario, fold=False)
     assert folded.parts_s[folded.row_of_rank] == pytest.approx(unfolded.parts_s, abs=1e-9)
     assert_invariants(unfolded)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_folding_is_exact_across_random_pods(build, seed):
+    rng = np.random.default_rng(seed)
+    choices = {
+        "topology.pod_gpus": [8, 16, 24],
+        "topology.spine_oversubscription": [1, 3, 16],
+        "topology.oversubscription": [1, 2],
+        "plan.tp": [1, 2],
+        "plan.pp": [1, 2, 4],
+        "plan.zero_stage": [0, 1, 3],
+        "faults.degraded_gpu": range(32),
+        "faults.degraded_link": ["nic", "uplink", "spine"],
+    }
+    drawn = " ".join(f"{key}={rng.choice(values)}" for key, values in choices.items())
+    scenario = build(f"{MOE} topology.gpus=32 {SMALL_PODS} topology.nic_gbps_per_gpu=50 {drawn}")
+    folded, unfolded = simulate_step(scenario), simulate_step(scenario, fold=False)
+    assert folded.parts_s[folded.row_of_rank] == pytest.approx(unfolded.parts_s, abs=1e-9)
+    assert link_use(folded, "spine")["mean_bytes"] == pytest.approx(link_use(unfolded, "spine")["mean_bytes"])
+    assert_invariants(folded)
+    assert_invariants(unfolded)
+
+
+def test_a_degraded_spine_slows_the_rings_that_leave_its_pod(build):
+    plan = f"{DENSE} topology.gpus=32 plan.tp=8 plan.dp_overlap=false {SMALL_PODS}"
+    healthy = simulate_step(build(plan))
+    degraded = simulate_step(build(f"{plan} faults.degraded_gpu=30 faults.degraded_link=spine"))
+    spine = link_use(healthy, "spine")
+    # Two of the four hops of each ring leave a pod.
+    assert spine["mean_bytes"] == pytest.approx(link_use(healthy, "nic")["mean_bytes"] / 2)
+    streaming_s = spine["max_busy_share"] * healthy.step_time_s
+    assert degraded.step_time_s - healthy.step_time_s == pytest.approx(streaming_s)
+    assert link_use(degraded, "spine")["busiest_rank"] == 16
+
+
+@pytest.mark.parametrize("pod_gpus", [8, 16])
+def test_a_stage_fills_the_spine_uplinks_that_its_neighbours_leave_idle(build, pod_gpus):
+    plan = f"{PIPELINED} topology.gpus=32 plan.tp=8 workload.global_batch=1 {SMALL_PODS}"
+    scenario = build(f"{plan} topology.pod_gpus={pod_gpus}")
+    step, runs = simulate_step(scenario), Runs.of(scenario)
+    is_send = np.array([each.name == "pp send" for each in step.operations])[step.graph.tasks.label]
+    price_s = transfer_time_s(runs.links, "send_recv", pipeline.send_bytes(runs), pipeline.neighbours(runs))
+    assert (step.execution.end_s - step.execution.start_s)[is_send].max() == pytest.approx(price_s.item())
+    is_spine = [link.kind == "spine_out" for link in step.graph.links]
+    assert step.execution.link_peak_share[is_spine] == pytest.approx(1)
+
+
+def test_groups_congest_thin_spines_and_never_full_ones(build):
+    plan = f"{MOE} topology.gpus=32 plan.ep=8 plan.tp=2 plan.etp=2 plan.zero_stage=3"
+    plan = f"{plan} {SMALL_PODS} topology.pod_gpus=8"
+    thin, full = (simulate_step(build(f"{plan} topology.spine_oversubscription={ratio}")) for ratio in (8, 1))
+    assert full.step_time_s == pytest.approx(simulate_step(build(f"{plan} topology.pod_gpus=64")).step_time_s)
+    assert thin.breakdown_s["ep"] > 1.1 * thin.without_congestion().breakdown_s["ep"]
 
 
 def test_a_disagreement_is_split_into_causes_that_sum_to_it(build):
