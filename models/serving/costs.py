@@ -122,14 +122,14 @@ def tabulate(scenario: Scenario, shard: Shard, token_budget: int, max_sequences:
     layers = rows(DENSE, operators.dense_kernels(device, shard, tokens))
     if shard.model.moe_layers:
         layers += rows(EXPERT, operators.expert_kernels(device, shard, tokens))
-    collectives_s, layers[LINK_BYTES] = operators.collectives(Interconnect.of(scenario), shard, tokens)
+    fit = scenario.calibration.serving.engine(scenario.software.name, scenario.software.family)
+    terms, is_patched = Terms.of(scenario), scenario.serving_policy.one_graph_per_step
+    toll_s = terms.graph_step_added_s if is_patched else terms.decode_step_added_s
+    layers[ITERATIONS], layers[TOLL_S] = 1, toll_s
+    links = operators.with_idle_sms(Interconnect.of(scenario), shard, tokens, fit.iteration_s + toll_s)
+    collectives_s, layers[LINK_BYTES] = operators.collectives(links, shard, tokens)
     # Engines bring their own all-reduce for small messages, so only the latency is theirs to change.
     layers[COLLECTIVE_LATENCY], layers[STREAMING_S] = collectives_s[0], collectives_s - collectives_s[0]
-    terms, is_patched = Terms.of(scenario), scenario.serving_policy.one_graph_per_step
-    layers[ITERATIONS], layers[TOLL_S] = (
-        1,
-        terms.graph_step_added_s if is_patched else terms.decode_step_added_s,
-    )
     head = rows(DENSE, operators.head_kernels(device, shard, sequences))
     head[SEQUENCES] = sequences
     short, long = (
@@ -150,7 +150,6 @@ def tabulate(scenario: Scenario, shard: Shard, token_budget: int, max_sequences:
         pair=_filled((many - few) / (prompts * lengths**2 / 2), lengths),
         prefill_floor=rows(ATTENTION, operators.prefill_attention(device, shard, np.ones(1), 1)),
     )
-    fit = scenario.calibration.serving.engine(scenario.software.name, scenario.software.family)
     return IterationCosts(work, fit, float(device.hbm_bytes_per_s))
 
 

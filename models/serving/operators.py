@@ -13,9 +13,12 @@ from rackcast.models.kernels import (
     elementwise,
     gemm,
 )
-from rackcast.models.network.placement import place
+from rackcast.models.network.placement import Group, place
+from rackcast.models.security.keystream import pads_made_bytes, settled_shares
+from rackcast.models.security.sealing import Ciphers
 from rackcast.models.serving.shard import LOGIT_BYTES, Shard
-from rackcast.models.transfers import Interconnect, transfer_time_s
+from rackcast.models.training.exchanges import SCALEUP_CONTENTION
+from rackcast.models.transfers import Interconnect, cipher_use, transfer_time_s
 
 # Per layer: two fused residual-and-norm kernels, the rotary embedding and the KV write.
 NORM_LAUNCHES = 4
@@ -122,9 +125,34 @@ def cached_attention(device: Device, shard: Shard, sequences: Array, cached_toke
     return cost * model.layers
 
 
-def collectives(links: Interconnect, shard: Shard, tokens: Array) -> tuple[Array, Array]:
-    """Seconds, and bytes that a rank sends. All ranks have every token, so experts all-reduce too."""
-    size_bytes = tokens * shard.model.hidden * HALF_BYTES
+def _all_reduces(links: Interconnect, shard: Shard, tokens: Array) -> tuple[int, Array, Group]:
+    """An iteration's calls, their size and their group. All ranks have every token, so experts join in."""
     calls = ALL_REDUCES_PER_LAYER * shard.model.layers
-    time_s = transfer_time_s(links, "all_reduce", size_bytes, place(links.fabric, shard.tp), eager=False)
+    return calls, tokens * shard.model.hidden * HALF_BYTES, place(links.fabric, shard.tp)
+
+
+def collectives(links: Interconnect, shard: Shard, tokens: Array) -> tuple[Array, Array]:
+    """Seconds, and bytes that a rank sends."""
+    calls, size_bytes, group = _all_reduces(links, shard, tokens)
+    time_s = transfer_time_s(links, "all_reduce", size_bytes, group, eager=False)
     return calls * time_s, calls * 2 * (shard.tp - 1) / shard.tp * size_bytes
+
+
+def with_idle_sms(links: Interconnect, shard: Shard, tokens: Array, pause_s: float) -> Interconnect:
+    """The links with co-encryption's shares settled for each size of iteration.
+
+    Nothing runs beside an engine's all-reduce, so its SMs displace no compute. Pads are made in those
+    all-reduces, and in the host's pause between two iterations.
+    """
+    if links.protection is None or not links.protection.terms.sm_share or shard.tp == 1:
+        return links
+    calls, size_bytes, group = _all_reduces(links, shard, tokens)
+
+    def trial(ciphers: Ciphers) -> Array:
+        tried = links.with_ciphers(ciphers.sm_share, ciphers.pad_share)
+        time_s, _ = collectives(tried, shard, tokens)
+        cipher_bytes = calls * cipher_use(tried, "all_reduce", size_bytes, group).size_bytes
+        made_bytes = pads_made_bytes(ciphers, cipher_bytes, (1 - SCALEUP_CONTENTION) * time_s, pause_s)
+        return time_s, made_bytes / cipher_bytes
+
+    return links.with_ciphers(*settled_shares(links.protection.terms, len(tokens), trial))

@@ -12,6 +12,7 @@ from rackcast.models.serving.deployment import Deployment
 from rackcast.models.serving.energy import energy_fields
 from rackcast.models.serving.latency import service_levels
 from rackcast.models.serving.run import Run
+from rackcast.models.specs.headline import HEADLINE_GPUS
 from rackcast.models.units import GB, GIB, MS
 
 OFFLOAD_NOTE = "Offloading is modelled: no measured run of it was available to check these results against."
@@ -117,7 +118,7 @@ def _evidence(run: Run) -> str:
     if (security := security_evidence(scenario)) != "validated":
         return security
     gpu, is_fitted = scenario.hardware, scenario.software.name in scenario.calibration.serving.engines
-    as_measured = gpu.name in ("h100_sxm", "h200_sxm") and gpu.limit_w == gpu.tdp_w
+    as_measured = gpu.name in HEADLINE_GPUS and gpu.limit_w == gpu.tdp_w
     return (
         "validated" if is_fitted and as_measured and scenario.cooling.name == "reference" else "extrapolated"
     )

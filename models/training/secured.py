@@ -1,12 +1,13 @@
 """A step under the scenario's security mode: co-encryption's SM share, and the pads that idle time makes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from rackcast.models.columns import Array, take
+from rackcast.models.security.keystream import pads_made_bytes, settled_shares
 from rackcast.models.security.sealing import Ciphers
-from rackcast.models.security.terms import SM_SHARES
 from rackcast.models.training import data_parallel, parameters
 from rackcast.models.training.exchanges import SCALEUP_CONTENTION
 from rackcast.models.training.layers import AXES, layer_costs
@@ -17,8 +18,6 @@ from rackcast.models.training.step import Step, step_time
 from rackcast.models.transfers import cipher_use
 
 COMMUNICATION = (*AXES, "pp", "dp")
-BISECTIONS = 10
-TINY = np.finfo(float).tiny
 
 
 def _stage_cipher_bytes(runs: Runs) -> Array:
@@ -55,14 +54,9 @@ def _stage_cipher_bytes(runs: Runs) -> Array:
 def _step_with(runs: Runs, ciphers: Ciphers, cipher_bytes: Array) -> tuple[Array, Array]:
     """The step's time, and the share of its cipher bytes that its idle SMs can make pads for."""
     step = step_time(replace(runs, links=runs.links.with_ciphers(ciphers.sm_share, ciphers.pad_share)))
-    terms, exposed_s = ciphers.terms, sum(step.breakdown_s[part] for part in COMMUNICATION)
-    # Each second is spent once: SMs that seal aren't idle, nor those that run the collective's own kernel.
-    sealing_s = ciphers.sm_share * ciphers.time_s(cipher_bytes, ciphers.pad_share * cipher_bytes)
-    idle_s = np.maximum((1 - SCALEUP_CONTENTION) * exposed_s - sealing_s, 0)
-    # A stage's bubble comes in one piece, so it fills the buffer once at most.
-    bubble_bytes = np.minimum(step.breakdown_s["bubble"] * terms.aes_bytes_per_s, terms.pad_buffer_bytes)
-    uses_pads = (ciphers.sm_share > 0) & (terms.pad_buffer_bytes > 0)
-    pad_bytes = uses_pads * (idle_s * terms.aes_bytes_per_s + bubble_bytes)
+    # The SMs that run a collective's own kernel aren't idle. A stage's bubble comes in one piece.
+    exposed_s = (1 - SCALEUP_CONTENTION) * sum(step.breakdown_s[part] for part in COMMUNICATION)
+    pad_bytes = pads_made_bytes(ciphers, cipher_bytes, exposed_s, step.breakdown_s["bubble"])
     return step.time_s, pad_bytes / np.maximum(cipher_bytes, 1)
 
 
@@ -70,7 +64,7 @@ def _steps_with(runs: Runs, ciphers: Ciphers, cipher_bytes: Array) -> Array:
     """`_step_with`, for shares that have leading axes of alternatives."""
     rows = len(runs.plan)
     sm_share, pad_share = np.broadcast_arrays(ciphers.sm_share, ciphers.pad_share)
-    if len(runs.scenarios) > 1:
+    if len(runs.scenarios) > 1 or sm_share.ndim == 1:
         pairs = zip(sm_share.reshape(-1, rows), pad_share.reshape(-1, rows), strict=True)
         results = np.stack(
             [_step_with(runs, Ciphers(ciphers.terms, *pair), cipher_bytes) for pair in pairs], 1
@@ -82,39 +76,14 @@ def _steps_with(runs: Runs, ciphers: Ciphers, cipher_bytes: Array) -> Array:
     return results.reshape(2, *sm_share.shape)
 
 
-def _balance_pads(runs: Runs, ciphers: Ciphers, cipher_bytes: Array) -> tuple[Array, Array]:
-    """The step's time and pad share. Pads shorten the very waits that make them, so this is a fixed point.
-
-    The step is priced with no pads and with all. Between the two it follows the cipher's own time.
-    """
-    none_and_all = np.array([0.0, 1.0])[:, None, None]
-    times_s, covers = _steps_with(runs, replace(ciphers, pad_share=none_and_all), cipher_bytes)
-    slowest_s, fastest_s = ciphers.time_s(1.0, none_and_all)
-
-    def between(ends: Array, share: Array) -> Array:
-        gain = (slowest_s - ciphers.time_s(1.0, share)) / np.maximum(slowest_s - fastest_s, TINY)
-        return ends[0] + gain * (ends[1] - ends[0])
-
-    share: Array = 0.0
-    for halving in range(1, BISECTIONS + 1):
-        higher = share + 0.5**halving
-        share = np.where(between(covers, higher) >= higher, higher, share)
-    return between(times_s, share), share
-
-
 def tuned(runs: Runs) -> Runs:
     """The runs with each row's SM share and pad share settled. Those that are settled stay as they are."""
     protection = runs.links.protection
     if protection is None or protection.ciphers.is_settled or not np.any(protection.terms.sm_share):
         return runs
-    terms, cipher_bytes, rows = protection.terms, _stage_cipher_bytes(runs), np.arange(len(runs.plan))
-    tried = np.array(SM_SHARES if np.any(terms.tunes_sm_share) else SM_SHARES[:1])[:, None]
-    sm_shares = np.where(terms.tunes_sm_share, tried, terms.sm_share) + np.zeros(len(rows))
-    times_s, pad_shares = _balance_pads(runs, Ciphers(terms, sm_shares), cipher_bytes)
-    best = np.argmin(times_s, axis=0), rows
-    # The balance was interpolated, so keep no more pads than the step, priced in full, can make.
-    _, cover = _step_with(runs, Ciphers(terms, sm_shares[best], pad_shares[best]), cipher_bytes)
-    return replace(runs, links=runs.links.with_ciphers(sm_shares[best], np.minimum(pad_shares[best], cover)))
+    trial = partial(_steps_with, runs, cipher_bytes=_stage_cipher_bytes(runs))
+    shares = settled_shares(protection.terms, len(runs.plan), trial)
+    return replace(runs, links=runs.links.with_ciphers(*shares))
 
 
 def floor_runs(runs: Runs) -> Runs:

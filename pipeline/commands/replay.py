@@ -12,10 +12,11 @@ from rich.console import Console
 from rackcast.models.errors import InputError
 from rackcast.models.power.fields import power_warnings, track_fields
 from rackcast.models.specs.scenario import Scenario
+from rackcast.models.specs.security import Security
 from rackcast.pipeline.config.catalogue import open_catalogue
 from rackcast.pipeline.config.overrides import parse_overrides
 from rackcast.pipeline.output import show_result
-from rackcast.pipeline.replaying.fields import job_fields, rank_rows, with_flat_breakdown
+from rackcast.pipeline.replaying.fields import job_fields, rank_rows, security_fields, with_flat_breakdown
 from rackcast.pipeline.replaying.replayer import Replayer
 from rackcast.pipeline.sweeps import Result, add_overrides, each_point
 from rackcast.traces.recordings import read_job
@@ -48,8 +49,13 @@ def replay(
         if timeline:
             counters = tracks.counters(result.timelines) if cluster.gpu_is_known else {}
             write_replay_timeline(Path(timeline).expanduser(), result, scenario, counters)
+        security: Result = {}
+        if scenario.security.enabled:
+            plain, _ = replayer.replay(scenario.changed(security=Security()))
+            security = security_fields(result, plain, scenario)
         return {
             **job_fields(result),
+            **security,
             "recorded_hardware": cluster.scenario.hardware.name if cluster.gpu_is_known else None,
             **power,
             "breakdown_s": result.breakdown_s,

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from rackcast.models.security.support import security_warnings
+from rackcast.models.security.terms import Terms
 from rackcast.models.simulation.replay.rebuild import RebuiltJob
 from rackcast.models.simulation.replay.recording import UNKNOWN
 from rackcast.models.simulation.replay.transfer_prices import growing_groups
 from rackcast.models.specs.scenario import Scenario
+from rackcast.models.units import GIB
 from rackcast.pipeline.replaying.cluster import RecordedCluster
 
 RANKS_LISTED = 8
@@ -41,6 +43,33 @@ def _about_ranks(rebuilt: RebuiltJob) -> Iterator[str]:
             )
 
 
+def _about_batches(rebuilt: RebuiltJob) -> Iterator[str]:
+    unnamed = {
+        rank for rank, recording in rebuilt.job.ranks.items() if (recording.messages["peer"] == UNKNOWN).all()
+    }
+    if unnamed.intersection(rebuilt.meetings.awaited["rank"].tolist()):
+        yield (
+            "Batched sends and receives name no peers, so each is matched with those of the neighbouring "
+            "stages that it ran beside. A wait for a neighbour that never delayed it may be missed."
+        )
+
+
+def _about_pads(rebuilt: RebuiltJob, scenario: Scenario) -> Iterator[str]:
+    """The buffer comes out of what the recorded job left free."""
+    buffer_gib, gpu = Terms.of(scenario).pad_buffer_bytes / GIB, scenario.hardware
+    reserved_gib = max(recording.peak_reserved_bytes or 0 for recording in rebuilt.job.ranks.values()) / GIB
+    if buffer_gib and reserved_gib + buffer_gib > gpu.hbm_gib:
+        yield (
+            f"The pad buffer's {buffer_gib:g} GiB doesn't fit beside the {reserved_gib:.1f} GiB that the "
+            f"trace reserves, on a GPU of {gpu.hbm_gib:.1f} GiB. Lower security.pad_buffer_gib."
+        )
+    elif buffer_gib and not reserved_gib:
+        yield (
+            f"The job is taken to have {buffer_gib:g} GiB of HBM free for the pad buffer. Record with "
+            "profile_memory=True to have that checked."
+        )
+
+
 def _about_changes(rebuilt: RebuiltJob, cluster: RecordedCluster, scenario: Scenario) -> Iterator[str]:
     recorded, rows = cluster.scenario, rebuilt.meetings.rows
     same_cluster = all(
@@ -67,8 +96,14 @@ def _about_changes(rebuilt: RebuiltJob, cluster: RecordedCluster, scenario: Scen
             f"The groups taken as data-parallel are: {names}. Each GPU keeps its recorded work, and "
             "added ranks copy the recorded ones. Set replay.data_parallel_groups to choose others."
         )
+    yield from _about_pads(rebuilt, scenario)
     yield from security_warnings(scenario)
 
 
 def assumptions(rebuilt: RebuiltJob, cluster: RecordedCluster, scenario: Scenario) -> list[str]:
-    return [*rebuilt.job.warnings, *_about_ranks(rebuilt), *_about_changes(rebuilt, cluster, scenario)]
+    return [
+        *rebuilt.job.warnings,
+        *_about_ranks(rebuilt),
+        *_about_batches(rebuilt),
+        *_about_changes(rebuilt, cluster, scenario),
+    ]

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from rackcast.models.security.support import security_evidence
 from rackcast.models.simulation.replay.recording import NS, span_ns
 from rackcast.models.simulation.replay.run import ReplayResult
+from rackcast.models.specs.scenario import Scenario
+from rackcast.models.units import GIB
 
 
 def rank_rows(result: ReplayResult) -> list[dict[str, Any]]:
@@ -32,6 +35,17 @@ def job_fields(result: ReplayResult) -> dict[str, Any]:
         "world_size": result.rebuilt.job.world_size,
         "collectives": len(result.rebuilt.meetings.rows),
     }
+
+
+def security_fields(result: ReplayResult, plain: ReplayResult, scenario: Scenario) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "security_slowdown": result.replayed_s / plain.replayed_s if plain.replayed_s else None,
+        "evidence": security_evidence(scenario),
+    }
+    if ciphers := result.ciphers:
+        fields |= {"sm_share": ciphers.sm_share, "pad_share": ciphers.pad_share}
+        fields["pad_buffer_gib"] = float(ciphers.terms.pad_buffer_bytes) / GIB
+    return fields
 
 
 def with_flat_breakdown(rank: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,11 @@
-"""Use PyTorch's `nccl:<op>` host ranges to describe the NCCL kernels that don't describe themselves."""
+"""Use PyTorch's host ranges to describe the NCCL kernels that don't describe themselves."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from rackcast.models.simulation.replay.recording import (
+    MESSAGE,
     UNKNOWN,
     Call,
     Exchange,
@@ -16,6 +17,8 @@ from rackcast.models.simulation.replay.recording import (
 ANNOTATION = np.dtype(
     [("start_ns", np.int64), ("end_ns", np.int64), ("exchange", np.int8), ("input_bytes", np.int64)]
 )
+# A send or a receive that the host asked for.
+REQUEST = np.dtype([("start_ns", np.int64), ("end_ns", np.int64), *MESSAGE.descr[1:]])
 
 
 def by_start(records: Records) -> Records:
@@ -48,3 +51,26 @@ def annotated(recording: Recording, annotations: Records) -> Recording:
         operations["size_bytes"][index] = UNKNOWN if input_bytes == UNKNOWN else input_bytes * shards
     internal = inside & (calls["call"] == Call.STREAM_WAIT)
     return replace(recording, operations=operations, calls=calls[~internal])
+
+
+def with_messages(recording: Recording, requests: Records) -> Recording:
+    """A batch's sends and receives are asked for one by one, and the next `SendRecv` launch runs them all."""
+    if not len(requests):
+        return recording
+    operations = recording.operations.copy()
+    kernels = np.flatnonzero(recording.communicates & (operations["exchange"] == Exchange.SEND_RECV))
+    index_of = dict(zip(operations["correlation"][kernels].tolist(), kernels.tolist(), strict=True))
+    launches = recording.calls[np.isin(recording.calls["correlation"], list(index_of))]
+    launch = np.searchsorted(launches["start_ns"], requests["start_ns"])
+    requests, launch = requests[launch < len(launches)], launch[launch < len(launches)]
+    messages = np.zeros(len(requests), MESSAGE)
+    messages["correlation"] = launches["correlation"][launch]
+    for name in ("peer", "is_send", "size_bytes"):
+        messages[name] = requests[name]
+    # Sends and receives run at once, so the larger side counts.
+    totals = np.zeros((len(launches), 2), np.int64)
+    np.add.at(totals, (launch, messages["is_send"].astype(int)), np.maximum(messages["size_bytes"], 0))
+    for correlation, size_bytes in zip(launches["correlation"].tolist(), totals.max(axis=1), strict=True):
+        if size_bytes and not operations["size_on_kernel"][index_of[correlation]]:
+            operations["size_bytes"][index_of[correlation]] = size_bytes
+    return replace(recording, operations=operations, messages=messages)

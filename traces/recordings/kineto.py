@@ -21,7 +21,7 @@ from rackcast.models.simulation.replay.recording import (
     Recording,
     Records,
 )
-from rackcast.traces.recordings.annotations import ANNOTATION, annotated, by_start
+from rackcast.traces.recordings.annotations import ANNOTATION, REQUEST, annotated, by_start, with_messages
 from rackcast.traces.recordings.json_events import Event, event_batches
 from rackcast.traces.recordings.kineto_fields import (
     SIMULATED_FORMAT_VERSION,
@@ -31,6 +31,7 @@ from rackcast.traces.recordings.kineto_fields import (
     CollectiveArguments,
     Device,
     Header,
+    MemoryArguments,
     nanoseconds,
 )
 from rackcast.traces.recordings.names import call_named, copy_kind, exchange_named, kernel_kind
@@ -39,6 +40,8 @@ _ARGUMENTS = msgspec.json.Decoder(Arguments)
 _CALL = msgspec.json.Decoder(CallArguments)
 _COLLECTIVE = msgspec.json.Decoder(CollectiveArguments)
 _ANNOTATION = msgspec.json.Decoder(AnnotationArguments)
+_MEMORY = msgspec.json.Decoder(MemoryArguments)
+_ONE_MESSAGE = re.compile(rb'"Collective name"\s*:\s*"(send|recv)"')
 # The capitalised categories are those of PyTorch before 1.12.
 _KERNELS = ("kernel", "Kernel")
 _ON_GPU = frozenset((*_KERNELS, "gpu_memcpy", "gpu_memset", "Memcpy", "Memset"))
@@ -88,6 +91,7 @@ class _Collector:
         self.operations: dict[bytes, _Rows] = defaultdict(lambda: _Rows(OPERATION))
         self.waits: dict[bytes, _Rows] = defaultdict(lambda: _Rows(STREAM_WAIT))
         self.calls, self.annotations = _Rows(HOST_CALL), _Rows(ANNOTATION)
+        self.requests, self.reserved_bytes = _Rows(REQUEST), 0
         self.names: dict[str, tuple[int, Kind]] = {}
         self.groups: dict[ProcessGroup, int] = {}
 
@@ -98,17 +102,28 @@ class _Collector:
                 if category in _HOST_RANGES:
                     if event.name.startswith("nccl:") and event.ph == "X":
                         self._add_annotation(event)
+                    elif event.name == "record_param_comms" and event.ph == "X":
+                        self._add_request(event)
                 elif category in _ON_GPU:
                     self._add_operation(event)
                 elif event.ph != "X":
-                    continue
+                    if event.name == "[memory]":
+                        self.reserved_bytes = max(
+                            self.reserved_bytes, _MEMORY.decode(event.args).on_gpu_bytes
+                        )
                 elif category in _RUNTIME:
                     self._add_call(event)
                 elif category == "cuda_sync" and event.name == "Stream Wait Event":
                     self._add_wait(event)
         except (ValueError, msgspec.DecodeError) as error:
             raise InputError(f"{path}: the event {event.name[:60]!r} can't be read: {error}.") from None
-        for rows in (*self.operations.values(), *self.waits.values(), self.calls, self.annotations):
+        for rows in (
+            *self.operations.values(),
+            *self.waits.values(),
+            self.calls,
+            self.annotations,
+            self.requests,
+        ):
             rows.pack()
 
     def _add_operation(self, event: Event) -> None:
@@ -139,6 +154,15 @@ class _Collector:
         input_bytes = _ANNOTATION.decode(event.args).input_bytes
         self.annotations.pending.append((*_interval_ns(event), exchange_named(event.name), input_bytes))
 
+    def _add_request(self, event: Event) -> None:
+        if not _ONE_MESSAGE.search(event.args):
+            return
+        found = _COLLECTIVE.decode(event.args)
+        peer = next((rank for rank in (found.destination, found.source) if rank is not None), UNKNOWN)
+        self.requests.pending.append(
+            (*_interval_ns(event), peer, found.collective == "send", found.size_bytes)
+        )
+
     def _add_wait(self, event: Event) -> None:
         found = _ARGUMENTS.decode(event.args)
         if found.stream is not None and min(found.wait_on_stream, found.wait_on_correlation) >= 0:
@@ -162,8 +186,10 @@ class _Collector:
             gpu=device.name,
             gpu_memory_bytes=device.memory_bytes,
             simulated_on=header.rackcast.cluster if header.rackcast else None,
+            peak_reserved_bytes=self.reserved_bytes or None,
         )
-        return annotated(recording, self.annotations.taken(base_ns))
+        recording = annotated(recording, self.annotations.taken(base_ns))
+        return with_messages(recording, self.requests.taken(base_ns))
 
 
 def _with_own_rank(group: ProcessGroup, rank: int) -> ProcessGroup:

@@ -89,9 +89,13 @@ class CollectiveArguments(Struct):
     destination: Rank | None = field(default=None, name="Dst Rank")
 
     @property
+    def _is_bare_batch(self) -> bool:
+        return self.collective == "coalesced" and not self.input_elements
+
+    @property
     def size_bytes(self) -> int:
         width = element_bytes(self.dtype)
-        if self.input_elements is None or width is None:
+        if self.input_elements is None or width is None or self._is_bare_batch:
             return UNKNOWN
         return max(self.input_elements, self.output_elements, 0) * width
 
@@ -105,6 +109,15 @@ class CollectiveArguments(Struct):
         ranks = _listed_ranks(str(self.ranks), self.group_size)
         size = max(self.group_size, len(ranks))
         return ProcessGroup(name, size, ranks, self.description) if size else None
+
+
+class MemoryArguments(Struct, gc=False):
+    device_type: int = field(default=0, name="Device Type")
+    reserved_bytes: int = field(default=0, name="Total Reserved")
+
+    @property
+    def on_gpu_bytes(self) -> int:
+        return self.reserved_bytes if self.device_type else 0  # type 0 is the CPU
 
 
 class AnnotationArguments(Struct):

@@ -20,13 +20,19 @@ from rackcast.traces.chrome_trace import (
 from rackcast.traces.recordings.kineto_fields import simulated_header, stream_wait
 
 
-def _collective_arguments(result: ReplayResult, meeting: int) -> dict[str, Any]:
-    meetings = result.rebuilt.meetings
-    row = meetings.rows[meeting]
-    group, size_bytes = meetings.groups[row["group"]], int(row["size_bytes"])
-    return {
+def _collective_arguments(result: ReplayResult, rank: int, index: int) -> dict[str, Any]:
+    """A batch of sends keeps the group that it was recorded in, since its partners are no group."""
+    meetings, recording = result.rebuilt.meetings, result.rebuilt.job.ranks[rank]
+    row = meetings.rows[meetings.of_operation[rank][index]]
+    size_bytes, recorded = int(row["size_bytes"]), recording.operations["group"][index]
+    arguments = {
         "Collective name": Exchange(row["exchange"]).name.lower(),
         **({} if size_bytes == UNKNOWN else {"In msg nelems": size_bytes, "dtype": "Byte"}),
+    }
+    if row["is_batch"] and recorded == UNKNOWN:
+        return arguments
+    group = recording.groups[recorded] if row["is_batch"] else meetings.groups[row["group"]]
+    return arguments | {
         "Group size": group.size,
         "Process Group Name": group.name,
         "Process Group Description": group.description,
@@ -43,14 +49,13 @@ def _rank_events(result: ReplayResult, rank: int) -> Iterator[Event]:
     yield from track_names(
         rank, f"Replayed rank {rank}", {at + 1: f"stream {s}" for at, s in enumerate(streams)}
     )
-    meetings = result.rebuilt.meetings.of_operation[rank].tolist()
     for index, (name, kind, size_bytes) in enumerate(operations[["name", "kind", "size_bytes"]].tolist()):
         track, start_s, end_s = tracks[index], starts_s[index], ends_s[index]
         args = {"stream": track, "correlation": index}
         if kind > Kind.COMMUNICATION:
             yield span(names[name], "gpu_memcpy", rank, track, start_s, end_s, bytes=size_bytes, **args)
             continue
-        described = _collective_arguments(result, meetings[index]) if kind == Kind.COMMUNICATION else {}
+        described = _collective_arguments(result, rank, index) if kind == Kind.COMMUNICATION else {}
         yield span(names[name], "kernel", rank, track, start_s, end_s, **args, **described)
         if described and (moving_s := end_s - float(timeline.transfer_s[index])) > start_s + 1e-9:
             yield span("waiting for peers", "wait", rank, track, start_s, moving_s)

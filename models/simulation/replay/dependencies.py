@@ -1,12 +1,13 @@
 """One rank's dependency graph. From here on, no recorded start time is used."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from rackcast.models.simulation.replay.host import Host, host_events
-from rackcast.models.simulation.replay.recording import NS, Flags, Floats, Integers, Kind, Recording
+from rackcast.models.simulation.replay.recording import NS, UNKNOWN, Flags, Floats, Integers, Kind, Recording
 from rackcast.models.simulation.replay.streams import LONG_AGO_NS, Streams, Waits, gpu_waits, one_at_a_time
 
 # Assumed: the most that a launch or a finished kernel usually takes to start the next kernel.
@@ -43,6 +44,28 @@ class RankGraph:
         events, operations = self.host.launches
         is_kernel = self.recording.operations["kind"][operations] < Kind.COMMUNICATION
         return np.bincount(events[is_kernel], minlength=len(self.host.time_ns)) > 0
+
+    def lone_launches(self, kind: Kind) -> Waits:
+        """The host events, the last aside, that launch one operation of this kind, and those operations."""
+        events, operations = self.host.launches
+        kept = (self.recording.operations["kind"][operations] == kind) & (np.bincount(events)[events] == 1)
+        kept &= events + 1 < len(self.host.time_ns)
+        return Waits(events[kept], operations[kept])
+
+    @cached_property
+    def readbacks(self) -> Waits:
+        """From each copy to the host, to the event after its launch: for a host that waits for them all.
+
+        A copy that seems to depend on a later launch is left out, since the two would wait for each other.
+        """
+        launched_at = np.full(len(self.recording.operations), UNKNOWN)
+        launched_at[self.host.launches.after] = self.host.launches.before
+        latest, edges = launched_at.tolist(), self.gpu_edges
+        for after, before in sorted(zip(edges.after.tolist(), edges.before.tolist(), strict=True)):
+            latest[after] = max(latest[after], latest[before])
+        events, copies = self.lone_launches(Kind.DEVICE_TO_HOST)
+        kept = np.array(latest)[copies] == events
+        return Waits(copies[kept], events[kept] + 1)
 
     @property
     def opens_idle(self) -> bool:

@@ -1,9 +1,15 @@
 """Match collectives across ranks, align the ranks' clocks, and tell transfer time from waiting."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from rackcast.models.simulation.graph import Numbering
+from rackcast.models.simulation.replay.clocks import Clocks
+from rackcast.models.simulation.replay.neighbours import Batches, find_batches, neighbours
+from rackcast.models.simulation.replay.partners import AWAITED, Batch, Partners
 from rackcast.models.simulation.replay.recording import (
     NS,
     UNKNOWN,
@@ -21,23 +27,37 @@ MEETING = np.dtype(
         ("size_bytes", np.int64),
         ("group", np.int32),  # an index into `Meetings.groups`
         ("members", np.int32),  # recorded ranks that take part
+        ("start_ns", np.int64),  # when the last of them came, on the first rank's clock
         ("transfer_s", np.float64),
         ("absent_wait_s", np.float64),  # spent waiting for ranks that the trace doesn't hold
+        ("is_batch", np.bool_),  # one rank's sends and receives; its group is that rank and a partner
+        ("one_way", np.bool_),  # data goes only from the first of the group's two ranks to the second
     ]
 )
 
 
 @dataclass(frozen=True)
 class Meetings:
-    """One row for each collective, however many ranks recorded it."""
+    """One row for each collective, however many ranks recorded it, and for each batch of sends."""
 
     rows: Records
     groups: tuple[ProcessGroup, ...]
     of_operation: dict[int, Integers]  # by rank: each operation's row, or UNKNOWN
     clock_offset_ns: dict[int, int]  # how far each rank's clock is ahead of the first rank's
+    awaited: Records  # what each batch waits for
+
+    @cached_property
+    def crews(self) -> tuple[Integers, tuple[tuple[int, ...], ...]]:
+        """The distinct sets of recorded ranks that meet: each row's, and the sets."""
+        members: list[list[int]] = [[] for _ in self.rows]
+        for rank, meeting in self.of_operation.items():
+            for row in meeting[meeting != UNKNOWN].tolist():
+                members[row].append(rank)
+        number = Numbering[tuple[int, ...]]()
+        return np.array([number(tuple(ranks)) for ranks in members], np.int64), number.values()
 
 
-def clock_offsets_ns(ranks: list[int], found: list[Communicator]) -> dict[int, int]:
+def _clocks(job: RecordedJob, found: list[Communicator]) -> Clocks:
     """Collectives end together on all ranks. The pairs that share the most of them settle offsets first."""
     links = [
         (pairing, communicator.members[0].rank, calls.rank)
@@ -45,20 +65,10 @@ def clock_offsets_ns(ranks: list[int], found: list[Communicator]) -> dict[int, i
         for calls, pairing in zip(communicator.members[1:], communicator.pairings, strict=True)
         if pairing.agrees
     ]
-    offsets = dict.fromkeys(ranks, 0)
-    islands = {rank: [rank] for rank in ranks}
+    clocks = Clocks(job.ranks)
     for pairing, reference, other in sorted(links, key=lambda link: -link[0].pairs):
-        if islands[reference] is islands[other]:
-            continue
-        shift_ns = offsets[reference] + pairing.offset_ns - offsets[other]
-        # The island with the lowest rank keeps its clock.
-        staying, moving = sorted((islands[reference], islands[other]), key=lambda island: island[0])
-        shift_ns *= 1 if moving is islands[other] else -1
-        for rank in moving:
-            offsets[rank] += shift_ns
-            islands[rank] = staying
-        staying += moving
-    return offsets
+        clocks.tie(reference, other, pairing.offset_ns)
+    return clocks
 
 
 def _group_of(communicator: Communicator, job: RecordedJob) -> ProcessGroup:
@@ -88,6 +98,8 @@ def _meet(communicator: Communicator, offsets: dict[int, int], timed: bool) -> t
     _, meeting, counts = np.unique(place, return_inverse=True, return_counts=True)
     rows = np.zeros(len(counts), MEETING)
     rows["members"], rows["size_bytes"], rows["transfer_s"] = counts, UNKNOWN, np.inf
+    rows["start_ns"] = np.iinfo(np.int64).min
+    np.maximum.at(rows["start_ns"], meeting, operations["start_ns"] - clock_ns)
     np.minimum.at(rows["transfer_s"], meeting, (operations["end_ns"] - operations["start_ns"]) * NS)
     np.maximum.at(rows["size_bytes"], meeting, operations["size_bytes"])
     # A member that knows more names the collective: "send_recv" is also how an all-to-all's kernel is named.
@@ -107,24 +119,73 @@ def _split_off_absent_waits(rows: Records, group_size: int) -> None:
     rows["transfer_s"] -= rows["absent_wait_s"]
 
 
+def _batch_rows(
+    rank: int, own: Batches, partners: Partners, beside: list[int], number: Callable[[ProcessGroup], int]
+) -> Records:
+    """A batch moves data from when its last partner comes, and is priced for the farthest."""
+    rows, named = np.zeros(len(own.indices), MEETING), own.group or ProcessGroup("", 2)
+    rows["exchange"], rows["size_bytes"] = Exchange.SEND_RECV, own.operations["size_bytes"]
+    sends, receives = (
+        np.isin(own.operations["correlation"], own.messages["correlation"][own.messages["is_send"] == side])
+        for side in (True, False)
+    )
+    rows["is_batch"], rows["one_way"] = True, sends != receives
+    for place, row in enumerate(rows):
+        batch = Batch(rank, place)
+        arrived_ns = max(map(partners.start_ns, [batch, *partners.awaited_by(batch)]))
+        row["start_ns"], row["transfer_s"] = arrived_ns, (partners.end_ns(batch) - arrived_ns) * NS
+        row["members"] = 1 + len(partners.of[batch])
+        peers = sorted(other.rank for other in partners.of[batch]) or beside
+        farthest = max(peers, key=lambda peer: abs(peer - rank), default=None)
+        row["one_way"] &= farthest is not None
+        pair = () if farthest is None else (rank, farthest) if sends[place] else (farthest, rank)
+        row["group"] = number(replace(named, size=2, ranks=pair))
+    return rows
+
+
+def _awaited(batches: dict[int, Batches], partners: Partners) -> Records:
+    rows = [
+        (rank, index, other.rank, batches[other.rank].indices[other.place])
+        for rank, own in batches.items()
+        for place, index in enumerate(own.indices)
+        for other in partners.awaited_by(Batch(rank, place))
+    ]
+    return np.array(rows, AWAITED)
+
+
 def match_collectives(job: RecordedJob) -> Meetings:
-    found = communicators(job)
-    offsets = clock_offsets_ns(list(job.ranks), found)
-    of_operation = {
-        rank: np.full(len(recording.operations), UNKNOWN) for rank, recording in job.ranks.items()
-    }
-    groups: dict[ProcessGroup, int] = {}
+    batches = find_batches(job)
+    meet = {rank: recording.communicates for rank, recording in job.ranks.items()}
+    for rank, own in batches.items():
+        meet[rank][own.indices] = False
+    found = communicators(job, meet)
+    clocks = _clocks(job, found)
+    pairs = neighbours(batches, clocks, job.world_size)
+    partners, groups = Partners(batches, pairs, clocks), Numbering[ProcessGroup]()
+    of_operation = {rank: np.full(len(own), UNKNOWN) for rank, own in meet.items()}
     tables, first_row = [np.zeros(0, MEETING)], 0
-    for communicator in found:
-        rows, meeting = _meet(communicator, offsets, job.first.timed)
-        group = _group_of(communicator, job)
-        rows["group"] = groups.setdefault(group, len(groups))
+
+    def add(rows: Records, group_size: int, members: list[tuple[int, Integers, Integers]]) -> None:
+        """`members` gives a rank, some of its operations, and the row of each."""
+        nonlocal first_row
         # The ranks that the simulator folds away are copies of those that it writes.
         if job.first.simulated_on is None:
-            _split_off_absent_waits(rows, group.size)
-        ends = np.cumsum([len(calls.indices) for calls in communicator.members])
-        for calls, own in zip(communicator.members, np.split(meeting, ends[:-1]), strict=True):
-            of_operation[calls.rank][calls.indices] = first_row + own
+            _split_off_absent_waits(rows, group_size)
+        for rank, indices, own_rows in members:
+            of_operation[rank][indices] = first_row + own_rows
         tables.append(rows)
         first_row += len(rows)
-    return Meetings(np.concatenate(tables), tuple(groups), of_operation, offsets)
+
+    for communicator in found:
+        rows, meeting = _meet(communicator, clocks.offsets_ns, job.first.timed)
+        group, members = _group_of(communicator, job), communicator.members
+        rows["group"] = groups(group)
+        rows["one_way"] = (rows["exchange"] == Exchange.SEND_RECV) & (len(group.ranks) == 2)
+        each = np.split(meeting, np.cumsum([len(calls.indices) for calls in members])[:-1])
+        add(rows, group.size, [(one.rank, one.indices, at) for one, at in zip(members, each, strict=True)])
+    for rank, own in batches.items():
+        beside = [sum(pair) - rank for pair in pairs if rank in pair]
+        rows = _batch_rows(rank, own, partners, beside, groups)
+        add(rows, 2, [(rank, own.indices, np.arange(len(rows)))])
+    awaited = _awaited(batches, partners)
+    return Meetings(np.concatenate(tables), groups.values(), of_operation, clocks.offsets_ns, awaited)

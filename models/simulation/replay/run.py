@@ -1,31 +1,36 @@
 """Replay a recorded job, as it ran or under another scenario."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
+from rackcast.models.columns import Array
 from rackcast.models.errors import InputError
 from rackcast.models.kernels import KernelCost
-from rackcast.models.security.terms import SM_SHARES
+from rackcast.models.security.keystream import settled_shares
+from rackcast.models.security.sealing import Ciphers
 from rackcast.models.simulation.replay.breakdown import Diagnosis, diagnose, rank_breakdown_s
 from rackcast.models.simulation.replay.cipher_sharing import with_shared_sms
+from rackcast.models.simulation.replay.congestion import uncongested
 from rackcast.models.simulation.replay.kernel_prices import host_copy_times_s, kernel_costs
+from rackcast.models.simulation.replay.pads import pad_cover
 from rackcast.models.simulation.replay.rebuild import RebuiltJob, rebuild
 from rackcast.models.simulation.replay.recording import Kind, RecordedJob, Recording
-from rackcast.models.simulation.replay.schedule import Prices, Schedule, Timeline, schedule
-from rackcast.models.simulation.replay.transfer_prices import scaled_links, transfer_prices
+from rackcast.models.simulation.replay.schedule import Prices, Schedule, Timeline, per_operation, schedule
+from rackcast.models.simulation.replay.transfer_prices import recorded_prices, scaled_links, transfer_prices
 from rackcast.models.specs.replay import Replay
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.security import Security
-from rackcast.models.transfers import Interconnect, launch_added_s
+from rackcast.models.transfers import Interconnect, host_copies_share_a_thread, launch_added_s
 
 
 @dataclass(frozen=True)
 class ReplayResult:
     rebuilt: RebuiltJob
     prices: Prices
+    ciphers: Ciphers | None = None  # co-encryption's SMs and pads, where they were settled for this job
 
     @cached_property
     def _schedule(self) -> Schedule:
@@ -59,7 +64,7 @@ class ReplayResult:
     @cached_property
     def free_communication_s(self) -> float:
         transfers = self.prices.transfers
-        free = replace(self.prices, transfers=transfers._replace(time_s=np.zeros_like(transfers.time_s)))
+        free = replace(self.prices, transfers=replace(transfers, time_s=np.zeros_like(transfers.time_s)))
         return schedule(self.rebuilt, free).span_s
 
     @cached_property
@@ -71,7 +76,7 @@ class ReplayResult:
     def at_clock(self, clock_ratio: Mapping[int, float]) -> "ReplayResult":
         """The same replay with each rank's GPU at a multiple of its clock in this one."""
         costs = {rank: cost.at_clock(clock_ratio[rank]) for rank, cost in self.prices.operations.items()}
-        return ReplayResult(self.rebuilt, replace(self.prices, operations=costs))
+        return replace(self, prices=replace(self.prices, operations=costs))
 
 
 def _operation_costs(rank: int, recording: Recording, recorded: Scenario, scenario: Scenario) -> KernelCost:
@@ -81,6 +86,39 @@ def _operation_costs(rank: int, recording: Recording, recorded: Scenario, scenar
     peer_rate = scenario.hardware.scaleup_gb_per_s * changes.link_rate / recorded.hardware.scaleup_gb_per_s
     peer_copies_s = recording.durations_s * (recording.operations["kind"] == Kind.PEER_COPY) / peer_rate
     return cost + KernelCost(time_s=peer_copies_s + host_copy_times_s(recording, recorded, scenario))
+
+
+def _pad_cover(result: ReplayResult, ciphers: Ciphers) -> float:
+    """Both ends of a transfer need its pads, so the rank with the fewest counts."""
+    rebuilt, cipher_bytes = result.rebuilt, result.prices.transfers.cipher_bytes
+    return min(
+        pad_cover(
+            timeline,
+            rebuilt.job.ranks[rank].operations["kind"] < Kind.COMMUNICATION,
+            per_operation(cipher_bytes, rebuilt.meetings.of_operation[rank]),
+            ciphers,
+        )
+        for rank, timeline in result.timelines.items()
+    )
+
+
+def _with_idle_sms(links: Interconnect, under: Callable[[Interconnect], ReplayResult]) -> ReplayResult:
+    """The replay at the best SM share, with the pads that its own idle time makes."""
+    assert links.protection is not None
+    terms = links.protection.terms
+
+    @cache
+    def tried(sm_share: float, pad_share: float) -> tuple[float, float]:
+        result = under(links.with_ciphers(sm_share, pad_share))
+        return result.replayed_s, _pad_cover(result, Ciphers(terms, sm_share, pad_share)) * (sm_share > 0)
+
+    def trial(ciphers: Ciphers) -> Array:
+        return np.vectorize(tried)(ciphers.sm_share, ciphers.pad_share * (ciphers.sm_share > 0))
+
+    sm_share, pad_share = (share.item() for share in settled_shares(terms, 1, trial))
+    return replace(
+        under(links.with_ciphers(sm_share, pad_share)), ciphers=Ciphers(terms, sm_share, pad_share)
+    )
 
 
 def replay(
@@ -100,14 +138,15 @@ def replay(
             f"replay.straggler_rank={changes.straggler_rank} is not recorded. Choose from: {known}."
         )
     costs = {rank: _operation_costs(rank, recording, recorded, scenario) for rank, recording in ranks.items()}
-    added_s = float(launch_added_s(scaled_links(scenario)) - launch_added_s(scaled_links(recorded)))
+    now, then = scaled_links(scenario), scaled_links(recorded)
+    added_s = max(float(launch_added_s(now) - launch_added_s(then)), 0.0)
+    copies_block = bool(host_copies_share_a_thread(now) and not host_copies_share_a_thread(then))
+    before = uncongested(rebuilt.meetings, recorded_prices(rebuilt.meetings, recorded))
 
     def under(links: Interconnect) -> ReplayResult:
-        transfers = transfer_prices(rebuilt.meetings, recorded, scenario, links)
-        prices = Prices(costs, transfers, changes.host_speedup, max(added_s, 0.0))
+        transfers = transfer_prices(rebuilt.meetings, before, recorded, scenario, links)
+        prices = Prices(costs, transfers, changes.host_speedup, added_s, copies_block)
         return ReplayResult(rebuilt, with_shared_sms(rebuilt, prices))
 
-    links, security = scaled_links(scenario), scenario.security
-    if security.idle_sms and security.sm_share == "auto" and security != recorded.security:
-        return min((under(links.with_ciphers(share)) for share in SM_SHARES), key=lambda run: run.replayed_s)
-    return under(links)
+    is_new = scenario.security != recorded.security
+    return _with_idle_sms(now, under) if scenario.security.idle_sms and is_new else under(now)

@@ -1,16 +1,16 @@
 """Run a rebuilt job on the engine, and trace its critical path."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from rackcast.models.kernels import KernelCost
 from rackcast.models.simulation.engine import Execution, execute
-from rackcast.models.simulation.graph import NONE, Flow, GraphBuilder, Ints, Link, TaskGraph, Use
+from rackcast.models.simulation.graph import NONE, GraphBuilder, Ints, TaskGraph
+from rackcast.models.simulation.replay.congestion import add_transfers
 from rackcast.models.simulation.replay.dependencies import MAX_USUAL_LAG_NS, RankGraph
-from rackcast.models.simulation.replay.matching import Meetings
 from rackcast.models.simulation.replay.rebuild import RebuiltJob
 from rackcast.models.simulation.replay.recording import NS, UNKNOWN, Floats, Integers, Kind
 from rackcast.models.simulation.replay.transfer_prices import TransferPrices
@@ -37,6 +37,7 @@ class Prices:
     transfers: TransferPrices
     host_speedup: float
     launch_added_s: float
+    copies_block: bool  # a copy to or from the host now holds up its caller
 
 
 @dataclass(frozen=True)
@@ -78,41 +79,63 @@ def _add_host(builder: GraphBuilder, rank: int, graph: RankGraph, prices: Prices
     return tasks
 
 
-def _add_transfers(builder: GraphBuilder, meetings: Meetings, prices: TransferPrices) -> None:
-    """Recorded times already hold the links' congestion. Ciphers are new, so transfers contend for those."""
-    routes = np.full(len(meetings.rows), builder.route([Flow(0.0, 1.0)]))
-    uses: dict[int, list[Use]] = defaultdict(list)
-    for rank, meeting in meetings.of_operation.items():
-        for index in meeting[per_operation(prices.cipher_share, meeting) > 0].tolist():
-            uses[index].append(Use(Link("cipher", rank), 0.0, float(prices.cipher_share[index])))
-    for index, own in uses.items():
-        routes[index] = builder.route([Flow(0.0, 1.0, tuple(own))])
-    builder.transfers(routes, scale=prices.time_s)
+class _RankTasks(NamedTuple):
+    """The tasks of each operation. A batch of sends first arrives, which is what its partners wait for."""
+
+    arrivals: Ints
+    operations: Ints
 
 
-def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, Ints]]:
+def _add_operations(builder: GraphBuilder, rank: int, rebuilt: RebuiltJob, prices: Prices) -> _RankTasks:
+    meetings, transfers = rebuilt.meetings, prices.transfers
+    operations, meeting = rebuilt.job.ranks[rank].operations, meetings.of_operation[rank]
+    counts = 1 + np.append(meetings.rows["is_batch"], False)[meeting]
+    of_task, own = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts) - 1
+    after_streaming_s = meetings.rows["absent_wait_s"] + transfers.time_s - transfers.moving_s
+    duration_s, transfer = np.zeros(len(of_task)), np.full(len(of_task), NONE)
+    duration_s[own] = prices.operations[rank].time_s + per_operation(after_streaming_s, meeting)
+    transfer[own] = np.where(meeting == UNKNOWN, NONE, meeting)
+    stream = _HOST_STREAM + 1 + np.unique(operations["stream"], return_inverse=True)[1]
+    label = np.where(operations["kind"] == Kind.COMMUNICATION, Cause.TRANSFER, Cause.KERNELS)
+    tasks = builder.tasks(rank, stream[of_task], duration_s, label[of_task], transfer)
+    return _RankTasks(tasks[own - counts + 1], tasks[own])
+
+
+def _hold_host_for_copies(
+    builder: GraphBuilder, graph: RankGraph, events: Ints, tasks: Ints, times_s: Floats, host_speedup: float
+) -> None:
+    """Through a bounce buffer, the caller seals what it sends, and waits to open what it reads."""
+    work_s = graph.host.work_ns * NS / host_speedup
+    copies, following = graph.readbacks
+    builder.depend(tasks[copies], events[following], work_s[following])
+    launches, copies = graph.lone_launches(Kind.HOST_TO_DEVICE)
+    added_s = np.maximum(times_s - graph.recording.durations_s, 0)[copies]
+    builder.depend(events[launches], events[launches + 1], work_s[launches + 1] + added_s)
+
+
+def _build(rebuilt: RebuiltJob, prices: Prices) -> tuple[TaskGraph, dict[int, _RankTasks]]:
     builder, meetings = GraphBuilder(), rebuilt.meetings
     for cause in Cause:
         builder.label(cause.name.lower())
-    _add_transfers(builder, meetings, prices.transfers)
+    add_transfers(builder, meetings, prices.transfers)
     tasks_of = {}
     for rank, late_s in rebuilt.late_starts_s.items():
-        graph, meeting = rebuilt.graphs[rank], meetings.of_operation[rank]
-        operations = graph.recording.operations
+        graph = rebuilt.graphs[rank]
         host = _add_host(builder, rank, graph, prices, late_s)
-        tasks = tasks_of[rank] = builder.tasks(
-            rank,
-            stream=_HOST_STREAM + 1 + np.unique(operations["stream"], return_inverse=True)[1],
-            duration_s=prices.operations[rank].time_s
-            + per_operation(meetings.rows["absent_wait_s"], meeting),
-            label=np.where(operations["kind"] == Kind.COMMUNICATION, Cause.TRANSFER, Cause.KERNELS),
-            transfer=np.where(meeting == UNKNOWN, NONE, meeting),
-        )
+        arrivals, tasks = tasks_of[rank] = _add_operations(builder, rank, rebuilt, prices)
         events, on_gpu, launches, waits = host[1:], graph.gpu_edges, graph.launch_edges, graph.host.waits
-        builder.depend(host[0], tasks[graph.roots], graph.root_lag_s)
-        builder.depend(tasks[on_gpu.before], tasks[on_gpu.after], on_gpu.lag_s)
-        builder.depend(events[launches.before], tasks[launches.after], launches.lag_s)
+        builder.depend(host[0], arrivals[graph.roots], graph.root_lag_s)
+        builder.depend(tasks[on_gpu.before], arrivals[on_gpu.after], on_gpu.lag_s)
+        builder.depend(events[launches.before], arrivals[launches.after], launches.lag_s)
         builder.depend(tasks[waits.before], events[waits.after])
+        if prices.copies_block:
+            times_s = prices.operations[rank].time_s
+            _hold_host_for_copies(builder, graph, events, tasks, times_s, prices.host_speedup)
+    awaited = meetings.awaited.tolist()
+    builder.depend(
+        [tasks_of[partner].arrivals[index] for _, _, partner, index in awaited],
+        [tasks_of[rank].operations[index] for rank, index, _, _ in awaited],
+    )
     return builder.build(), tasks_of
 
 
@@ -144,19 +167,19 @@ def _critical_s(
 def schedule(rebuilt: RebuiltJob, prices: Prices) -> Schedule:
     graph, tasks_of = _build(rebuilt, prices)
     execution = execute(graph)
-    on_gpu = np.concatenate(list(tasks_of.values()))
+    on_gpu = np.concatenate([tasks for own in tasks_of.values() for tasks in own])
     first_s, last_s = float(execution.ready_s[on_gpu].min()), float(execution.end_s[on_gpu].max())
     meetings = rebuilt.meetings
     waited_s = per_operation(meetings.rows["absent_wait_s"], graph.tasks.transfer)
     moving_s = np.maximum(execution.end_s - execution.start_s - waited_s, 0) * (graph.tasks.transfer != NONE)
     timelines = {
         rank: Timeline(
-            start_s=execution.ready_s[tasks] - first_s,
+            start_s=execution.ready_s[arrivals] - first_s,
             end_s=execution.end_s[tasks] - first_s,
             transfer_s=moving_s[tasks],
             size_bytes=per_operation(prices.transfers.size_bytes, meetings.of_operation[rank]),
             cost=prices.operations[rank],
         )
-        for rank, tasks in tasks_of.items()
+        for rank, (arrivals, tasks) in tasks_of.items()
     }
     return Schedule(timelines, _critical_s(graph, execution, waited_s, first_s, last_s))

@@ -7,6 +7,7 @@ import numpy as np
 from rackcast.models.simulation.replay.recording import (
     UNKNOWN,
     Exchange,
+    Flags,
     Integers,
     ProcessGroup,
     RecordedJob,
@@ -104,28 +105,26 @@ def pair(reference: Calls, other: Calls, timed: bool) -> Pairing | None:
     return level
 
 
-def _calls_by_group(rank: int, recording: Recording) -> list[tuple[ProcessGroup | None, Calls]]:
-    """A kernel that names no group takes its stream's, if that has one. Else the stream stands for one."""
-    indices = np.flatnonzero(recording.communicates)[::-1]
-    streams, groups = (recording.operations[field][indices] for field in ("stream", "group"))
-    found: list[tuple[ProcessGroup | None, Integers]] = []
-    for stream in np.unique(streams[groups == UNKNOWN]):
-        unnamed = (streams == stream) & (groups == UNKNOWN)
-        named = np.unique(groups[(streams == stream) & ~unnamed])
+def groups_by_stream(recording: Recording) -> Integers:
+    """Each operation's group. A kernel that names none takes its stream's, if that has just one."""
+    streams, groups = recording.operations["stream"], recording.operations["group"].astype(np.int64)
+    for stream in np.unique(streams[groups != UNKNOWN]):
+        named = np.unique(groups[(streams == stream) & (groups != UNKNOWN)])
         if len(named) == 1:
-            groups[unnamed] = named[0]
-        else:
-            found.append((None, indices[unnamed]))
-    found += [
-        (recording.groups[code], indices[groups == code]) for code in np.unique(groups[groups != UNKNOWN])
+            groups[streams == stream] = named[0]
+    return groups
+
+
+def _calls_by_group(rank: int, recording: Recording, meet: Flags) -> list[tuple[ProcessGroup | None, Calls]]:
+    """Where there is no group, the stream stands for one."""
+    indices = np.flatnonzero(meet)[::-1]
+    streams, groups = recording.operations["stream"][indices], groups_by_stream(recording)[indices]
+    unnamed = groups == UNKNOWN
+    found: list[tuple[ProcessGroup | None, Integers]] = [
+        *((None, indices[unnamed & (streams == stream)]) for stream in np.unique(streams[unnamed])),
+        *((recording.groups[code], indices[groups == code]) for code in np.unique(groups[~unnamed])),
     ]
     return [(group, Calls(rank, own, recording.operations[own])) for group, own in found]
-
-
-def _partners_unknown(group: ProcessGroup | None, calls: Calls) -> bool:
-    """Batched sends in a pipeline's group don't say which neighbour they go to."""
-    only_sends = bool((calls.operations["exchange"] == Exchange.SEND_RECV).all())
-    return group is not None and group.size > 2 and only_sends
 
 
 def _join(candidates: list[Communicator], group: ProcessGroup | None, calls: Calls, timed: bool) -> None:
@@ -133,7 +132,7 @@ def _join(candidates: list[Communicator], group: ProcessGroup | None, calls: Cal
     joinable = [
         (pairing, known)
         for known in candidates
-        if not _partners_unknown(group, calls) and all(member.rank != calls.rank for member in known.members)
+        if all(member.rank != calls.rank for member in known.members)
         if (pairing := pair(known.members[0], calls, timed)) and (group is not None or pairing.agrees)
     ]
     if not joinable:
@@ -150,8 +149,9 @@ def _join(candidates: list[Communicator], group: ProcessGroup | None, calls: Cal
         )
 
 
-def communicators(job: RecordedJob) -> list[Communicator]:
-    sequences = [entry for rank, recording in job.ranks.items() for entry in _calls_by_group(rank, recording)]
+def communicators(job: RecordedJob, meet: dict[int, Flags]) -> list[Communicator]:
+    """`meet` marks, by rank, the operations that all members of their group take part in."""
+    sequences = [entry for rank, own in meet.items() for entry in _calls_by_group(rank, job.ranks[rank], own)]
     by_group: dict[ProcessGroup | None, list[Communicator]] = {}
     for group, calls in sorted(sequences, key=lambda entry: -len(entry[1].indices)):
         _join(by_group.setdefault(group, []), group, calls, job.first.timed)

@@ -1,31 +1,56 @@
 """Reprice recorded collectives through the cost model: other links, another mode, or more ranks."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rackcast.models.errors import InputError
 from rackcast.models.network.placement import Group, place
+from rackcast.models.simulation.demands import SMS
 from rackcast.models.simulation.replay.kernel_prices import BYTES_LADDER, size_that_takes
 from rackcast.models.simulation.replay.matching import Meetings
-from rackcast.models.simulation.replay.recording import UNKNOWN, Exchange, Floats, ProcessGroup
+from rackcast.models.simulation.replay.recording import UNKNOWN, Exchange, Floats, Integers, ProcessGroup
 from rackcast.models.specs.scenario import Scenario
-from rackcast.models.transfers import Interconnect, cheapest_route, transfer_time_s
+from rackcast.models.transfers import Interconnect, cheapest_route, cipher_use, transfer_time_s
 
 # As Megatron, torchtitan's device mesh and Rackcast's simulator describe their groups.
 _DATA_PARALLEL = re.compile(r"data_parallel|fsdp|(^|[_ ])e?dp($|[_ ])", re.IGNORECASE)
-_CIPHERS = ("cipher", "bounce", "host_cipher")
 _UNDESCRIBED = ("", "undefined", "default_pg")
 
 
-class TransferPrices(NamedTuple):
-    """One value for each meeting."""
+@dataclass(frozen=True)
+class TransferPrices:
+    """One value for each meeting, alone on its links."""
 
     time_s: Floats
     size_bytes: Floats
+    streaming_s: Floats  # the most that the cost model has it hold its links for, inside a job
     sm_s: Floats  # whole-GPU seconds that co-encryption takes
-    cipher_share: Floats  # of its time, for which it holds each member's cipher
+    cipher_bytes: Floats  # that each member seals and opens, where SMs help
+    # By exchange and group, the share of each kind of link or cipher that it takes while it streams.
+    link_shares: dict[tuple[int, int], dict[str, float]]
+
+    @property
+    def moving_s(self) -> Floats:
+        """The rest of its time is latency, or waiting that the trace doesn't show."""
+        return np.minimum(self.time_s, self.streaming_s)
+
+
+class _Alike(NamedTuple):
+    """The meetings of one exchange in one group."""
+
+    rows: Integers
+    exchange: Exchange
+    code: int  # its group's place in `Meetings.groups`
+    group: ProcessGroup
+
+    @property
+    def collective(self) -> str:
+        """A kernel that names no collective is priced as an all-reduce."""
+        return (self.exchange or Exchange.ALL_REDUCE).name.lower()
 
 
 def scaled_links(scenario: Scenario) -> Interconnect:
@@ -79,65 +104,93 @@ def _placed(links: Interconnect, exchange: Exchange, group: ProcessGroup, size: 
     return placed
 
 
-def _cipher_shares(
-    links: Interconnect, collective: str, size_bytes: float, group: Group
-) -> tuple[float, float]:
-    """The shares of a transfer's time for which it takes all SMs, and its busiest cipher."""
-    route = cheapest_route(links, collective, size_bytes, group)
-    loads = [load for phase in route.phases for load in phase.loads]
-    busy_s = {
-        link: sum(float(load.time_s) for load in loads if load.link == link) for link in ("sms", *_CIPHERS)
-    }
-    time_s = float(route.time_s) or 1.0
-    return busy_s["sms"] / time_s, min(max(busy_s[link] for link in _CIPHERS) / time_s, 1.0)
+def _alike(meetings: Meetings) -> Iterator[_Alike]:
+    rows = meetings.rows
+    for code, index in sorted(set(rows[["exchange", "group"]].tolist())):
+        if meetings.groups[index].size > 1:
+            own = np.flatnonzero((rows["exchange"] == code) & (rows["group"] == index))
+            yield _Alike(own, Exchange(code), index, meetings.groups[index])
+
+
+def _usual_slowdown(scenario: Scenario) -> float:
+    software = scenario.software
+    return max(scenario.calibration.software.profile(software.name, software.family).transfer_slowdown, 1)
+
+
+def _unpriced(time_s: Floats, size_bytes: Floats) -> TransferPrices:
+    streaming_s, sm_s, cipher_bytes = np.zeros((3, len(time_s)))
+    return TransferPrices(time_s.copy(), size_bytes, streaming_s, sm_s, cipher_bytes, {})
+
+
+def _fill_in_demands(
+    prices: TransferPrices, alike: _Alike, links: Interconnect, placed: Group, slowdown: float
+) -> Floats:
+    """What they ask of links and ciphers, by the route of the largest. Returns the model's times."""
+    sizes = prices.size_bytes[alike.rows]
+    times_s = transfer_time_s(links, alike.collective, np.append(sizes, 1.0), placed)
+    streaming_s = np.maximum(times_s[:-1] - times_s[-1], 0)
+    route = cheapest_route(links, alike.collective, float(sizes.max()), placed)
+    shares: dict[str, float] = {}
+    for load in (load for phase in route.phases for load in phase.loads if load.size_bytes > 0):
+        shares[load.link] = shares.get(load.link, 0.0) + float(load.time_s / (streaming_s.max() or np.inf))
+    if sm_share := shares.pop(SMS, 0.0):
+        prices.sm_s[alike.rows] = streaming_s * sm_share
+        prices.cipher_bytes[alike.rows] = cipher_use(links, alike.collective, sizes, placed).size_bytes
+    prices.streaming_s[alike.rows] = streaming_s * slowdown
+    prices.link_shares[alike.exchange, alike.code] = {link: min(share, 1) for link, share in shares.items()}
+    return np.asarray(times_s[:-1])
+
+
+def recorded_prices(meetings: Meetings, recorded: Scenario) -> TransferPrices:
+    """The recorded times. A missing size is the one that the cost model prices at that time."""
+    rows, links = meetings.rows, scaled_links(recorded)
+    prices = _unpriced(rows["transfer_s"], np.maximum(rows["size_bytes"], 0.0))
+    for alike in _alike(meetings):
+        placed = _placed(links, alike.exchange, alike.group, alike.group.size)
+        unsized = alike.rows[rows["size_bytes"][alike.rows] == UNKNOWN]
+        ladder_s = transfer_time_s(links, alike.collective, BYTES_LADDER, placed)
+        # A duration may be mostly waiting, so the group's largest recorded size bounds the guess.
+        largest = rows["size_bytes"][rows["group"] == alike.code].max()
+        prices.size_bytes[unsized] = np.minimum(
+            size_that_takes(prices.time_s[unsized], ladder_s), largest if largest > 0 else np.inf
+        )
+        _fill_in_demands(prices, alike, links, placed, _usual_slowdown(recorded))
+    return prices
 
 
 def transfer_prices(
-    meetings: Meetings, recorded: Scenario, scenario: Scenario, now: Interconnect
+    meetings: Meetings, before: TransferPrices, recorded: Scenario, scenario: Scenario, now: Interconnect
 ) -> TransferPrices:
-    """Links and ranks scale the recorded time by the ratio of the model's prices.
+    """Links and ranks scale the time `before` by the ratio of the model's prices.
 
     A security mode then adds its modelled cost, slowed at most as a job usually slows a transfer. Whatever
     held up a recorded transfer beyond that, such as a late peer, doesn't also slow a cipher.
     """
-    rows = meetings.rows
-    times_s, sizes, sm_s = rows["transfer_s"].copy(), rows["size_bytes"].astype(float), np.zeros(len(rows))
-    cipher_share = np.zeros(len(rows))
-    growing = growing_groups(meetings, recorded, scenario)
-    software = scenario.software
-    usual_slowdown = scenario.calibration.software.profile(software.name, software.family).transfer_slowdown
-    then = scaled_links(recorded)
-    adds_security = scenario.security.enabled and not recorded.security.enabled
-    alike = now.plain if adds_security else now
-    for code, index in sorted(set(rows[["exchange", "group"]].tolist())):
-        exchange, group = Exchange(code), meetings.groups[index]
-        if group.size < 2:
-            continue
-        # A kernel that names no collective is priced as an all-reduce.
-        collective = (exchange or Exchange.ALL_REDUCE).name.lower()
+    growing, then = growing_groups(meetings, recorded, scenario), scaled_links(recorded)
+    if scenario.replay.free_communication:
+        return _unpriced(0 * before.time_s, before.size_bytes)
+    prices = _unpriced(before.time_s, before.size_bytes)
+    as_secure = now.plain if scenario.security.enabled and not recorded.security.enabled else now
+    for alike in _alike(meetings):
+        own, group, usual = alike.rows, alike.group, _usual_slowdown(scenario)
         size = (
             group.size * scenario.topology.gpus // recorded.topology.gpus if group in growing else group.size
         )
-        placed_then, placed_now = (
-            _placed(then, exchange, group, group.size),
-            _placed(now, exchange, group, size),
+        placed = _placed(now, alike.exchange, group, size)
+        then_s, moved_s = (
+            transfer_time_s(links, alike.collective, prices.size_bytes[own], where)
+            for links, where in (
+                (then, _placed(then, alike.exchange, group, group.size)),
+                (as_secure, placed),
+            )
         )
-        own = (rows["exchange"] == code) & (rows["group"] == index)
-        unsized = own & (rows["size_bytes"] == UNKNOWN)
-        ladder_s = transfer_time_s(then, collective, BYTES_LADDER, placed_then)
-        # A duration may be mostly waiting, so the group's largest recorded size bounds the guess.
-        largest = rows["size_bytes"][rows["group"] == index].max()
-        sizes[unsized] = np.minimum(
-            size_that_takes(times_s[unsized], ladder_s), largest if largest > 0 else np.inf
+        now_s = _fill_in_demands(prices, alike, now, placed, usual)
+        slowdown = np.clip(before.time_s[own] / then_s, 1, usual)
+        prices.time_s[own] = np.maximum(
+            before.time_s[own] * moved_s / then_s + (now_s - moved_s) * slowdown, 0
         )
-        then_s = transfer_time_s(then, collective, sizes[own], placed_then)
-        alike_s, now_s = (
-            transfer_time_s(links, collective, sizes[own], placed_now) for links in (alike, now)
-        )
-        slowdown = np.clip(times_s[own] / then_s, 1, max(usual_slowdown, 1))
-        times_s[own] = times_s[own] * (alike_s / then_s) + (now_s - alike_s) * slowdown
-        if adds_security:
-            sm_share, cipher_share[own] = _cipher_shares(now, collective, sizes[own].max(), placed_now)
-            sm_s[own] = now_s * sm_share
-    paid = not scenario.replay.free_communication
-    return TransferPrices(np.maximum(times_s, 0) * paid, np.maximum(sizes, 0), sm_s * paid, cipher_share)
+    # Recorded kernels have already lost the SMs that the recorded ciphers took. A send is priced for a rank
+    # that both sends and receives.
+    part = np.where(meetings.rows["one_way"], 0.5, 1.0)
+    sm_s = np.maximum(prices.sm_s - before.sm_s, 0)
+    return replace(prices, sm_s=sm_s * part, cipher_bytes=prices.cipher_bytes * part)

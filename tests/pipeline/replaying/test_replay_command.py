@@ -41,6 +41,17 @@ def test_one_rank_states_its_assumption(job):
     assert "1 of 2 ranks recorded (missing: 0)" in rackcast.replay(job / "rank1.json")["warnings"][0]
 
 
+def test_a_secured_replay_gives_its_slowdown_and_what_it_rests_on(job):
+    modes = "security=none,hopper_ppcie,co_encryption"
+    plain, shipping, projected = rackcast.replay(job, "hardware=h100_sxm", modes)
+    assert shipping["security_slowdown"] == pytest.approx(shipping["replayed_s"] / plain["replayed_s"])
+    assert (shipping["evidence"], projected["evidence"]) == ("extrapolated", "projected")
+    assert (projected["pad_buffer_gib"], projected["pad_share"] > 0) == (1, True)
+    assert "1 GiB of HBM free for the pad buffer" in " ".join(projected["warnings"])
+    large = rackcast.replay(job, "hardware=h100_sxm", "security=co_encryption", "security.pad_buffer_gib=90")
+    assert "doesn't fit" in " ".join(large["warnings"])
+
+
 def test_a_timeline_reads_back(job, tmp_path):
     path = tmp_path / "out.json.gz"
     first = rackcast.replay(job, "hardware=h100_sxm", timeline=path)

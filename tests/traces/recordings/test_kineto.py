@@ -203,3 +203,33 @@ def test_a_host_execution_trace_says_what_to_bring(tmp_path):
     for path in (tmp_path / "a.pt.trace.json", tmp_path):
         with pytest.raises(InputError, match=r"no durations\. Bring the Kineto trace"):
             read_job(path)
+
+
+def test_a_batch_of_sends_takes_its_peers_and_size_from_the_requests_before_it(write):
+    def request(ts, name, elements, **peer):
+        described = {"Collective name": name, "In msg nelems": elements, "dtype": "BFloat16", **peer}
+        return event("record_param_comms", ts, 1, "cpu_op", **described)
+
+    batch = {"Collective name": "coalesced", "In msg nelems": 0, "dtype": "Byte"}
+    events = [
+        request(0, "send", 100, **{"Dst Rank": 8}),
+        request(2, "send", 200, **{"Dst Rank": 0}),
+        request(4, "recv", 250),
+        request(6, "wait", 0),
+        event("cuLaunchKernelEx", 10, 1, "cuda_driver", correlation=1),
+        event("ncclDevKernel_SendRecv", 20, 5, correlation=1, **batch),
+        event("cuLaunchKernelEx", 30, 1, "cuda_driver", correlation=2),
+        event("ncclDevKernel_SendRecv", 40, 5, correlation=2, **batch),
+        request(50, "send", 1),
+    ]
+    (recording,) = read_kineto(write(events))
+    assert recording.messages.tolist() == [(1, 8, True, 200), (1, 0, True, 400), (1, -1, False, 500)]
+    assert recording.operations["size_bytes"].tolist() == [600, -1]
+
+
+def test_the_most_memory_reserved_on_the_gpu_is_kept(write):
+    memory = [
+        {"ph": "i", "name": "[memory]", "args": {"Device Type": device, "Total Reserved": reserved}}
+        for device, reserved in ((1, 5), (0, 9), (1, 3))
+    ]
+    assert read_kineto(write([*EVENTS, *memory]))[0].peak_reserved_bytes == 5

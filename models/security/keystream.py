@@ -1,0 +1,70 @@
+"""Keystream made while the GPU is idle, and the shares of SMs and pads that suit the work at hand."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rackcast.models.columns import Array, Columns
+from rackcast.models.security.sealing import Ciphers
+from rackcast.models.security.terms import SM_SHARES
+
+BISECTIONS = 10
+CHECKS = 4
+TINY = np.finfo(float).tiny
+
+# The work's time under some ciphers, and the share of its cipher bytes that it can then make pads for. The
+# ciphers' shares have a last axis of rows, and may have leading axes of alternatives.
+Trial = Callable[[Ciphers], Array]
+
+
+def pads_made_bytes(ciphers: Ciphers, cipher_bytes: Array, exposed_s: Array, pause_s: Array) -> Array:
+    """The pads made during transfers that seal `cipher_bytes`, and in one pause before them.
+
+    `exposed_s` is the whole-GPU time that those transfers leave, before their ciphers take any.
+    """
+    terms = ciphers.terms
+    # Each second is spent once: SMs that seal aren't idle.
+    sealing_s = ciphers.sm_share * ciphers.time_s(cipher_bytes, ciphers.pad_share * cipher_bytes)
+    idle_s = np.maximum(exposed_s - sealing_s, 0)
+    # Nothing uses pads in a pause, so it fills the buffer once at most.
+    pause_bytes = np.minimum(pause_s * terms.aes_bytes_per_s, terms.pad_buffer_bytes)
+    uses_pads = (ciphers.sm_share > 0) & (terms.pad_buffer_bytes > 0)
+    return uses_pads * (idle_s * terms.aes_bytes_per_s + pause_bytes)
+
+
+def _balance_pads(ciphers: Ciphers, trial: Trial) -> tuple[Array, Array]:
+    """The time and the pad share. Pads shorten the very waits that make them, so this is a fixed point.
+
+    The work is priced with no pads and with all. Between the two it follows the cipher's own time.
+    """
+    none_and_all = np.array([0.0, 1.0])[:, None, None]
+    times_s, covers = trial(Ciphers(ciphers.terms, ciphers.sm_share, none_and_all))
+    slowest_s, fastest_s = ciphers.time_s(1.0, none_and_all)
+
+    def between(ends: Array, share: Array) -> Array:
+        gain = (slowest_s - ciphers.time_s(1.0, share)) / np.maximum(slowest_s - fastest_s, TINY)
+        return ends[0] + gain * (ends[1] - ends[0])
+
+    share: Array = 0.0
+    for halving in range(1, BISECTIONS + 1):
+        higher = share + 0.5**halving
+        share = np.where(between(covers, higher) >= higher, higher, share)
+    return between(times_s, share), share
+
+
+def settled_shares(terms: Columns, rows: int, trial: Trial) -> tuple[Array, Array]:
+    """For each row, the SM share that gives the shortest time, and the pad share that it sustains."""
+    tried = np.array(SM_SHARES if np.any(terms.tunes_sm_share) else SM_SHARES[:1])[:, None]
+    sm_shares = np.where(terms.tunes_sm_share, tried, terms.sm_share) + np.zeros(rows)
+    times_s, pad_shares = _balance_pads(Ciphers(terms, sm_shares), trial)
+    best = np.argmin(times_s, axis=0), np.arange(rows)
+    sm_share, pad_share = sm_shares[best], pad_shares[best]
+    # The balance was interpolated, so keep no more pads than the work, priced in full, can make. Where the
+    # wire binds, fewer pads leave less idle time, and the check is needed again.
+    for _ in range(CHECKS):
+        _, cover = trial(Ciphers(terms, sm_share, pad_share))
+        is_short = cover < pad_share - 0.5**BISECTIONS
+        if not np.any(is_short):
+            break
+        pad_share = np.where(is_short, cover, pad_share)
+    return sm_share, pad_share
