@@ -83,7 +83,8 @@ def _candidates(
 ) -> list[Route]:
     protection = links.protection
     if protection is None:
-        return _usable(routes(collective, size_bytes, group, links.fabric), collective, algorithm)
+        offered = routes(collective, size_bytes, group, links.fabric, only_offered=algorithm == "auto")
+        return _usable(offered, collective, algorithm)
     offered = _usable(protection.offered_routes(collective, size_bytes, group), collective, algorithm)
     return [protection.protect(route, size_bytes, group, eager) for route in offered]
 

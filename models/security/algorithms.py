@@ -19,8 +19,7 @@ def _direct_then_ring(collective: str, size_bytes: Array, group: Group, fabric: 
 
 
 def _by_tier(collective: str, size_bytes: Array, group: Group, fabric: Fabric) -> tuple[Phase, ...]:
-    local = Group(group.per_domain, np.int64(1), np.int64(1))
-    rail = Group(group.domains, group.domains, group.leaves)
+    local, rail = group.local, group.rail
     phases = _direct_then_ring(collective, size_bytes / group.per_domain, rail, fabric)
     if collective != "all_gather":
         phases = _direct_then_ring("reduce_scatter", size_bytes, local, fabric) + phases

@@ -65,8 +65,9 @@ def security_warnings(scenario: Scenario) -> list[str]:
         ),
         f"{choice} stages traffic between VMs through the CPU. That is a projection from measured host "
         "copies: no run across confidential VMs has been published.": _stages_between_gpus(scenario),
-        f"{choice} is priced from measured copies, launches and collectives. Published eight-GPU training "
-        "runs lose 10-32% of their throughput, which these tolls may not reach.": (
+        f"{choice} is priced from measured copies, launches and collectives, and no whole training step is "
+        "validated. Published eight-GPU runs lose 10-32% of their throughput, mostly more than the model "
+        "gives for similar jobs.": (
             security.enabled and traits.ships and scenario.workload.kind == "training"
         ),
         f"{choice} leaves NVLink unencrypted, and trusts the NVSwitches.": security.mode == "hopper_ppcie",

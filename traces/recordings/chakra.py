@@ -29,6 +29,7 @@ from rackcast.traces.recordings.names import copy_kind, exchange_named, kernel_k
 
 _MAX_DURATION_US = 10**11  # about a day
 _MAX_SIZE_BYTES = 2**60
+_ENDS = ("comm_src", "comm_dst")
 # By Chakra's collective type.
 _EXCHANGES = {
     **dict.fromkeys((0, 9), Exchange.ALL_REDUCE),
@@ -59,6 +60,7 @@ class Node:
     size_bytes: int | None
     exchange: Exchange
     group: str | None
+    ends: tuple[int, int] | None  # a message's source and destination; UNKNOWN stands for the file's rank
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ def _node(path: Path, message: Any) -> Node:
     point_to_point = message.type in (NodeType.SEND, NodeType.RECEIVE)
     exchange = Exchange.SEND_RECV if point_to_point else _EXCHANGES.get(found.get("comm_type", UNKNOWN))
     group = found.get("pg_name", found.get("pg_id"))
+    source, destination = (
+        rank if isinstance(rank := found.get(key), int) and rank >= 0 else UNKNOWN for key in _ENDS
+    )
     return Node(
         name=message.name,
         type=message.type,
@@ -89,6 +94,7 @@ def _node(path: Path, message: Any) -> Node:
         size_bytes=size_bytes,
         exchange=exchange or Exchange.OTHER,
         group=None if group is None else str(group),
+        ends=(source, destination) if point_to_point and max(source, destination) != UNKNOWN else None,
     )
 
 
@@ -157,10 +163,17 @@ def rank_in_name(path: Path) -> int | None:
     return int(found[1]) if found else None
 
 
+def _group_of(node: Node, rank: int) -> ProcessGroup | None:
+    if node.ends:
+        return ProcessGroup(node.group or "", 2, tuple(rank if end == UNKNOWN else end for end in node.ends))
+    return None if node.group is None else ProcessGroup(node.group, size=0)
+
+
 def as_recording(trace: ChakraTrace) -> Recording:
     """Lay the nodes out as early as their inputs allow, on a compute and a communication stream."""
     names: dict[str, int] = {}
-    groups: dict[str, int] = {}
+    groups: dict[ProcessGroup, int] = {}
+    rank = rank_in_name(trace.path)
     end_ns: dict[int, int] = {}
     free_ns: dict[tuple[bool, int], int] = {}
     placed: dict[int, tuple[int, int]] = {}
@@ -182,7 +195,8 @@ def as_recording(trace: ChakraTrace) -> Recording:
             (*placed[key], *placed[other]) for other in inputs if placed.get(other, (stream,))[0] != stream
         ]
         exchange = (node.exchange or exchange_named(node.name)) if stream else Exchange.OTHER
-        group = UNKNOWN if node.group is None else groups.setdefault(node.group, len(groups))
+        named = _group_of(node, rank or 0)
+        group = UNKNOWN if named is None else groups.setdefault(named, len(groups))
         size = (UNKNOWN, False) if node.size_bytes is None else (node.size_bytes, True)
         name = names.setdefault(node.name, len(names))
         operations.append((start_ns, end_ns[key], *placed[key], name, kind, exchange, *size, group))
@@ -191,7 +205,7 @@ def as_recording(trace: ChakraTrace) -> Recording:
         names=tuple(names),
         calls=by_start(np.array(calls, HOST_CALL)),
         waits=np.array(waits, STREAM_WAIT),
-        groups=tuple(ProcessGroup(name, size=0) for name in groups),
-        rank=rank_in_name(trace.path),
+        groups=tuple(groups),
+        rank=rank,
         timed=False,
     )

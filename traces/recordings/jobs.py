@@ -16,6 +16,7 @@ READERS: dict[str, Callable[[Path], list[Recording]]] = {
     "nsys": lambda path: list(read_nsight(path).values()),
     "chakra": lambda path: [as_recording(read_chakra(path))],
 }
+_ONLY_CONVERTED = "No node has is_cpu_op=false: give a Chakra trace that was converted from a profiled run."
 
 
 def _traces_in(folder: Path) -> tuple[list[Path], list[str]]:
@@ -61,7 +62,8 @@ def join_ranks(paths: Sequence[Path], warnings: Sequence[str] = ()) -> RecordedJ
     for path, recordings in zip(paths, _recordings_by_file(paths), strict=True):
         for recording in recordings:
             if not len(recording.operations):
-                raise InputError(f"{path} holds no GPU work to replay. Record it with CUDA activity on.")
+                fix = "Record it with CUDA activity on." if recording.timed else _ONLY_CONVERTED
+                raise InputError(f"{path} holds no GPU work to replay. {fix}")
             rank = len(ranks) if recording.rank is None else recording.rank
             if rank in ranks:
                 raise InputError(

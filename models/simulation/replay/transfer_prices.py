@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackcast.models.errors import InputError
-from rackcast.models.network.placement import Group, place
+from rackcast.models.network.placement import Group, place, place_members
 from rackcast.models.simulation.demands import SMS
 from rackcast.models.simulation.replay.kernel_prices import BYTES_LADDER, size_that_takes
 from rackcast.models.simulation.replay.matching import Meetings
@@ -92,16 +92,10 @@ def growing_groups(meetings: Meetings, recorded: Scenario, scenario: Scenario) -
 
 
 def _placed(links: Interconnect, exchange: Exchange, group: ProcessGroup, size: int) -> Group:
-    if size == len(group.ranks):
-        blocks = (links.fabric.wiring.scaleup_domain, links.fabric.wiring.leaf_gpus)
-        domains, leaves = (len({rank // int(block) for rank in group.ranks}) for block in blocks)
-        placed = Group(size, domains, min(leaves, domains))
-    else:
-        stride = abs(group.ranks[1] - group.ranks[0]) if len(group.ranks) > 1 else 1
-        placed = place(links.fabric, size, max(stride, 1))
-    if exchange is Exchange.SEND_RECV:
-        return Group(min(size, 2), min(placed.domains, 2), min(placed.leaves, 2))
-    return placed
+    stride = max(abs(group.ranks[1] - group.ranks[0]), 1) if len(group.ranks) > 1 else 1
+    is_listed = size == len(group.ranks)
+    placed = place_members(links.fabric, group.ranks) if is_listed else place(links.fabric, size, stride)
+    return placed.pair(abreast=stride) if exchange is Exchange.SEND_RECV else placed
 
 
 def _alike(meetings: Meetings) -> Iterator[_Alike]:

@@ -40,13 +40,14 @@ def training_findings(tables: Tables) -> list[Finding]:
         is_headline = bool(rows.ships.iloc[0]) and evidence not in led
         led |= {evidence} if is_headline else set()
         found.append(Finding(f"{text}.", _basis(evidence), is_headline))
-    published = tables[t.PUBLISHED_TRAINING.name].throughput_lost
+    published = tables[t.PUBLISHED_TRAINING.name]
     caveat = (
-        f"Published eight-GPU training runs lose {_span(published)} of their throughput. They can't be "
-        "reproduced from what they state. The model loses that much only where launches limit a step, so "
-        "read its figures for one server as the least that a mode costs."
+        f"Published eight-GPU training runs lose {_span(published.throughput_lost)} of their throughput. "
+        "With small microbatches or wide tensor parallelism, launches and collectives fill a step: "
+        f"the nearest jobs that the model can describe lose {_span(published.modelled_lost)}. That is no "
+        "validation, so read the figures for one server as the least that a mode costs."
     )
-    found.append(Finding(caveat, "measured", headline=True))
+    found.append(Finding(caveat, "measured and modelled", headline=True))
     unfit = baselines[baselines.step_time_s.isna()]
     pairs = zip(unfit.model, unfit.cluster, strict=True)
     return found + [

@@ -174,3 +174,15 @@ def draw_validation(frame: pd.DataFrame, figure: Figure) -> None:
     right.set(xlabel="Predicted / measured time - 1 (%)")
     right.invert_yaxis()
     style.shared_legend(figure)
+
+
+def draw_published(frame: pd.DataFrame, figure: Figure) -> None:
+    axes, jobs = figure.subplots(), frame.job + " on " + frame.gpu
+    near = 100 * frame[["lost_at_half_length", "modelled_lost", "lost_at_double_length"]]
+    axes.plot(100 * frame.throughput_lost, jobs, color=style.BLACK, label="measured", **style.MEASURED)
+    axes.plot(near.modelled_lost, jobs, "s", color=style.BLUE, label="modelled")
+    axes.hlines(jobs, near.min(axis=1), near.max(axis=1), style.BLUE, label="half to twice the length")
+    axes.plot(100 * frame.lost_at_16x_length, jobs, "|", color=style.GREY, label="16 times the length")
+    axes.set(xlabel="Throughput lost (%)", xlim=(0, None))
+    axes.invert_yaxis()
+    style.shared_legend(figure)

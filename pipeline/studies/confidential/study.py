@@ -134,6 +134,14 @@ VALIDATION = Section(
             mode_figures.draw_validation,
         ),
         Figure(
+            "published_training",
+            "Published training runs, and the nearest modelled jobs",
+            "Nothing is fitted to these runs. Other models stand in for most, and some lengths are assumed.",
+            "measured and modelled",
+            t.PUBLISHED_TRAINING,
+            mode_figures.draw_published,
+        ),
+        Figure(
             "cipher_rates",
             "AES-256-GCM on a GPU's SMs",
             "Our own kernels, over records of 1 MiB. Their whole-GPU rates are co-encryption's defaults.",

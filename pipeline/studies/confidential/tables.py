@@ -96,9 +96,14 @@ NOT_COMPARED = Table(
 )
 PUBLISHED_TRAINING = Table(
     "published_confidential_training",
-    "Published eight-GPU training runs. Their batches are not given, so they are context and not a test.",
-    {"source_id": str, "gpu": str, "security": str, "config": str, "throughput_lost": float},
-)
+    "Published eight-GPU training runs, and the nearest job that the model can describe. They leave too much "
+    "`assumed` to be a test. `launch_share` is of the modelled added time.",
+    {
+        "source_id": str, "gpu": str, "security": str, "config": str, "throughput_lost": float, "job": str,
+        "modelled_lost": float, "launch_share": float, "lost_at_half_length": float,
+        "lost_at_double_length": float, "lost_at_16x_length": float, "overrides": str, "assumed": str,
+    },
+)  # fmt: skip
 CIPHER_RATES = Table(
     "cipher_rates",
     "The project's own AES-256-GCM kernels, on shares of one GPU's SMs.",

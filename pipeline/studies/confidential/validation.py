@@ -14,14 +14,16 @@ from rackcast.models.transfers import Interconnect, host_copy_time_s, launch_add
 from rackcast.models.units import GB, GIB, US
 from rackcast.pipeline.calibration.security import setting
 from rackcast.pipeline.config.experiment import Experiment
-from rackcast.pipeline.config.scenarios import load_scenario
+from rackcast.pipeline.config.scenarios import build_scenario
 from rackcast.pipeline.studies.confidential.cases import Row
+from rackcast.pipeline.studies.confidential.published import published_training
 from rackcast.pipeline.studies.confidential.tables import (
     CIPHER_RATES,
     NOT_COMPARED,
     PUBLISHED_TRAINING,
     VALIDATION,
 )
+from rackcast.pipeline.studies.traces.replays import catalogue_of
 from rackcast.pipeline.workflow.study import Job
 from rackcast.traces import measured
 
@@ -121,7 +123,7 @@ def _compared(row: Measured, experiment: Experiment) -> Row:
         "security": row.mode,
         "calibration": experiment.axis("calibration", "default")[0],
     }
-    times = _PREDICTORS[row.workload](row, load_scenario(settings, config_dir=experiment.config_dir))
+    times = _PREDICTORS[row.workload](row, build_scenario(settings, catalogue_of(experiment)))
     ratio, added = times.predicted / times.measured, times.predicted - times.baseline
     is_host_copy = row.workload == "memcpy" and setting(row.config, "direction") != "d2d"
     return {
@@ -140,11 +142,6 @@ def _named(row: Measured) -> Row:
     return {"source_id": row.source_id, "security": row.mode, "config": row.config}
 
 
-def _throughput_lost(row: Measured) -> float:
-    ratio = row.confidential_value / row.baseline_value
-    return float(1 - (ratio if row.metric in _RATES else 1 / ratio))
-
-
 def _cipher_rates() -> list[Row]:
     rows: list[Measured] = list(measured.load("own/cipher_rates").itertuples())
     return [
@@ -161,7 +158,7 @@ def _cipher_rates() -> list[Row]:
 def validate(job: Job) -> dict[str, list[Row]]:
     table = measured.load("confidential")
     rows: list[Measured] = list(table[table.role == "validation"].itertuples())
-    training: list[Measured] = list(table[(table.workload == "training") & (table.gpus == 8)].itertuples())
+    calibration = job.experiment.axis("calibration", "default")[0]
     return {
         VALIDATION.name: [
             _named(row) | _compared(row, job.experiment) for row in rows if row.workload in _PREDICTORS
@@ -172,7 +169,5 @@ def validate(job: Job) -> dict[str, list[Row]]:
             if row.workload not in _PREDICTORS
         ],
         CIPHER_RATES.name: _cipher_rates(),
-        PUBLISHED_TRAINING.name: [
-            _named(row) | {"gpu": row.gpu, "throughput_lost": _throughput_lost(row)} for row in training
-        ],
+        PUBLISHED_TRAINING.name: list(published_training(calibration, catalogue_of(job.experiment))),
     }

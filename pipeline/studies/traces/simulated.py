@@ -44,6 +44,7 @@ _CHANGES: dict[str, Callable[[Scenario], Settings] | None] = {
     "hardware=b200": None,
     "topology.fabric=efa": None,
     "security=link_gcm": None,
+    "security=co_encryption": None,
 }
 
 

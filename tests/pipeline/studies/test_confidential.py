@@ -39,6 +39,14 @@ def test_host_copies_are_within_15_percent_on_average(validation):
     assert errors.abs().mean() < 0.15
 
 
+def test_published_runs_are_set_beside_jobs_whose_tolls_fade_with_length(validation):
+    runs = validation[t.PUBLISHED_TRAINING.name]
+    assert (len(runs), runs.throughput_lost.min(), runs.throughput_lost.max()) == pytest.approx(
+        (7, 0.1, 0.323)
+    )
+    assert (runs.modelled_lost > runs.lost_at_16x_length).all()
+
+
 def test_link_costs_leave_out_the_host_and_grow_less_with_each_switch(scenario):
     rows = switch_rows(lambda changes: scenario("plan.tp=4", "security=link_gcm", changes))
     cuts = pd.DataFrame(rows).set_index(["assumptions", "switches"]).exposed_reduction

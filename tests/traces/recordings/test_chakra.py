@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rackcast.models.errors import InputError
+from rackcast.models.simulation.replay.rebuild import rebuild
 from rackcast.models.simulation.replay.recording import Exchange
 from rackcast.traces.detection import read_input
 from rackcast.traces.recordings import read_job
@@ -91,3 +92,19 @@ def test_a_changed_byte_gives_a_summary_or_a_message(path, data):
 def test_text_is_not_taken_for_chakra(path, text):
     path.write_text(text)
     assert read_input(path).kind != "chakra"
+
+
+def test_a_message_meets_its_named_peer(tmp_path):
+    def message(key, kind, **peer):
+        return node(key, "ncclKernel_SendRecv", kind, 40, comm_size=(9, 4096), **AS_BOOL, **peer)
+
+    stages = (
+        [message(1, 5, comm_dst=(7, 1))],
+        [message(1, 6, comm_src=(7, 0)), message(2, 5, comm_dst=(7, 2))],
+        [message(1, 6, comm_src=(7, 1))],
+    )
+    for rank, nodes in enumerate(stages):
+        (tmp_path / f"job.{rank}.et").write_bytes(framed(METADATA, *nodes))
+    meetings = rebuild(read_job(tmp_path)).meetings
+    assert [group.ranks for group in meetings.groups] == [(0, 1), (1, 2)]
+    assert meetings.rows["members"].tolist() == [2, 2]

@@ -1,5 +1,6 @@
 """Exports in the form that Nsight Systems 2026.1 gives to ranges with NCCL's payload layouts."""
 
+import gzip
 import json
 import sqlite3
 import struct
@@ -203,3 +204,18 @@ def test_a_damaged_payload_is_refused(tmp_path):
 def test_the_real_export_has_ranges_without_payloads(samples):
     (warning,) = read_input(samples / "nsys" / "mfu_2gpu_before.sqlite.gz").reading.warnings
     assert "hold no payloads" in warning
+
+
+def test_the_real_exports_kernels_are_tied_to_its_grouped_calls(samples, tmp_path):
+    """Its ranges are given made-up payloads: 1 MB to and from each of the two ranks."""
+    path = tmp_path / "filled.sqlite"
+    path.write_bytes(gzip.decompress((samples / "nsys" / "mfu_2gpu_before.sqlite.gz").read_bytes()))
+    with closing(sqlite3.connect(path)) as database, database:
+        named = "textId IN (SELECT id FROM StringIds WHERE value IN ('ncclSend', 'ncclRecv'))"
+        database.execute(
+            f"UPDATE NVTX_EVENTS SET jsonText = ? WHERE {named}", [json.dumps({COMM: 1, SIZE: MB})]
+        )
+    for summary in read_input(path).reading.summaries:
+        sized = [row for row in summary["collectives"] if row["size_bytes"]]
+        found = [(row["collective"], row["size_bytes"], row["ranks"], row["calls"]) for row in sized]
+        assert found == [("all_to_all", 2 * MB, 2, 32)]
