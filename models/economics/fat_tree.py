@@ -1,6 +1,7 @@
 """The switches and links of a folded Clos network."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from math import ceil, floor
 
 
@@ -17,9 +18,12 @@ class FatTree:
         return self.endpoint_links + 2 * self.switch_links
 
 
-def fat_tree(endpoints: int, radix: int, oversubscription: float = 1.0) -> FatTree:
-    """The shallowest tree that joins the endpoints. Only its leaves are oversubscribed."""
-    if endpoints <= radix:
+def fat_tree(
+    endpoints: int, radix: int, oversubscription: float = 1.0, spine_oversubscription: float | None = None
+) -> FatTree:
+    """The shallowest tree that joins the endpoints. With `spine_oversubscription`, it has pods."""
+    has_pods = spine_oversubscription is not None
+    if endpoints <= radix and not has_pods:
         return FatTree(tiers=1, switches=1, endpoint_links=endpoints, switch_links=0)
     down_ports = min(floor(radix * oversubscription / (oversubscription + 1)), radix - 1)
     leaves = ceil(endpoints / down_ports)
@@ -27,12 +31,14 @@ def fat_tree(endpoints: int, radix: int, oversubscription: float = 1.0) -> FatTr
 
     # A top switch points all its ports down; those of the middle tiers, half.
     half = radix // 2
-    middle_tiers = 0
+    middle_tiers = int(has_pods)
     while leaves > radix * half**middle_tiers:
         middle_tiers += 1
+    links = [uplinks, *[ceil(uplinks / (spine_oversubscription or 1))] * middle_tiers]
+    middle_switches = sum(ceil((down + up) / (2 * half)) for down, up in pairwise(links))
     return FatTree(
         tiers=middle_tiers + 2,
-        switches=leaves + middle_tiers * ceil(uplinks / half) + ceil(uplinks / radix),
+        switches=leaves + middle_switches + ceil(links[-1] / radix),
         endpoint_links=endpoints,
-        switch_links=uplinks * (middle_tiers + 1),
+        switch_links=sum(links),
     )

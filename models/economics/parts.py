@@ -38,8 +38,12 @@ def scaleout_planes(scenario: Scenario) -> tuple[int, FatTree]:
     topology = scenario.topology
     ports = _ports_per_gpu(scenario, scenario.nic_bytes_per_s)
     planes = ceil(ports)
-    oversubscription = 1.0 if topology.kind == "full_flat" else topology.oversubscription
-    plane = fat_tree(ceil(topology.gpus * ports / planes), topology.switch_radix, oversubscription)
+    is_flat = topology.kind == "full_flat"
+    leaf, spine = (1.0, 1.0) if is_flat else (topology.oversubscription, topology.spine_oversubscription)
+    wants_pods = topology.pod_gpus is not None or spine > 1
+    has_pods = wants_pods and topology.gpus > topology.gpus_per_pod(scenario.gpus_per_node)
+    endpoints = ceil(topology.gpus * ports / planes)
+    plane = fat_tree(endpoints, topology.switch_radix, leaf, spine if has_pods else None)
     # A job inside one scale-up domain needs none.
     return (planes if topology.gpus > scenario.scaleup_domain else 0), plane
 

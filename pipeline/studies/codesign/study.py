@@ -102,6 +102,7 @@ STUDY = Study(
         *("cost", "cost.*", "workload.*", "software", "software.*", "calibration", "seed"),
         *("plan.offload", "plan.schedule", "plan.recompute", "plan.zero_stage", "plan.cp", "plan.vpp"),
         *("topology.oversubscription", "topology.switch_radix", "topology.fabric", "cooling", "cooling.*"),
+        *("topology.pod_gpus", "topology.spine_oversubscription"),
     ),
     params=Params,
 )

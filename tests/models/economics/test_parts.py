@@ -31,6 +31,15 @@ def test_oversubscription_thins_the_spine():
     assert (tree.tiers, tree.switches, tree.switch_links) == (2, 64 + 16, 64 * 16)
 
 
+def test_pods_add_a_tier_and_oversubscribed_spines_thin_it(scenario):
+    def switches(*overrides):
+        return bill_of_materials(scenario("topology.gpus=2048", *overrides))["scaleout_switches"].count
+
+    assert switches("topology.spine_oversubscription=4") == switches() == 64 + 32
+    assert switches("topology.pod_gpus=1024") == 64 + 64 + 32
+    assert switches("topology.pod_gpus=1024", "topology.spine_oversubscription=4") == 64 + 40 + 8
+
+
 def test_a_faster_nic_adds_planes_and_one_domain_needs_none(scenario):
     one, four = (scenario("topology.gpus=1024", f"topology.nic_gbps_per_gpu={gbps}") for gbps in (400, 1600))
     assert bill_of_materials(one)["scaleout_optics"].count == 4096
