@@ -6,5 +6,6 @@ GIB = 2**30
 TERA = 1e12
 US = 1e-6
 MS = 1e-3
+HOUR_S = 3600
 DAY_S = 86_400
 BYTES_PER_S_PER_GBPS = 1e9 / 8

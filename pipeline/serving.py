@@ -16,12 +16,12 @@ from rackcast.models.specs.model import Model
 from rackcast.models.specs.plan import Plan
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.topology import Topology
+from rackcast.models.units import HOUR_S
 from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
 from rackcast.pipeline.config.scenarios import build_scenario
 from rackcast.pipeline.output import show_result
 from rackcast.traces.serving_timeline import write_timeline
 
-SECONDS_PER_HOUR = 3600
 TENANT_COLUMNS = (
     *("name", "model", "tp", "replicas", "requests", "rejected", "slo_attainment"),
     *("ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms", "tpot_p99_ms"),
@@ -120,7 +120,7 @@ def _fleet(services: list[Service]) -> dict[str, Any]:
 
 def _prices(run: Run, result: dict[str, Any]) -> dict[str, float | None]:
     usd_per_hour = run.cluster.gpus * float(gpu_hour_usd(run.scenario, result["mean_power_w"]))
-    tokens_per_hour = result["output_tokens_per_s"] * SECONDS_PER_HOUR
+    tokens_per_hour = result["output_tokens_per_s"] * HOUR_S
     return {
         "cost_usd_per_hour": usd_per_hour,
         "cost_usd_per_million_tokens": 1e6 * usd_per_hour / tokens_per_hour if tokens_per_hour else None,

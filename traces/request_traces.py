@@ -11,7 +11,7 @@ import pandas as pd
 
 from rackcast.models.errors import InputError
 from rackcast.models.serving.requests import Requests
-from rackcast.models.units import MS
+from rackcast.models.units import DAY_S, MS
 from rackcast.traces.files import read_text
 from rackcast.traces.storage import Schema
 from rackcast.traces.table_reader import Column, Table, has_columns, read_table, table_from_rows
@@ -22,7 +22,7 @@ SCHEMA = Schema(
 )
 ONLY_TENANT = "default"
 MAX_TOKENS = 2**31
-MAX_SPAN_S = 2 * 365 * 24 * 3600
+MAX_SPAN_S = 2 * 365 * DAY_S
 
 _ARRIVAL = Column(
     "arrival_s",

@@ -9,9 +9,8 @@ from rackcast.models.economics import failures
 from rackcast.models.economics.ownership import gpu_hour_usd
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.workload import ELEMENT_BYTES
-from rackcast.models.units import GB
+from rackcast.models.units import GB, HOUR_S
 
-HOUR_S = 3600
 BILLION = 1e9
 
 

@@ -77,13 +77,20 @@ def _call_snakemake(request: dict[str, Any], folder: Path, options: Sequence[str
         *options,
     ]
     (folder / layout.BAD_INPUT).unlink(missing_ok=True)
-    code = subprocess.call(command) if only_shows else _call_quietly(command)
+    code = _call_showing(command) if only_shows else _call_quietly(command)
     if code and (folder / layout.BAD_INPUT).exists():
         raise InputError((folder / layout.BAD_INPUT).read_text(encoding="utf-8"))
     if code == 2:
         raise InputError("The run did not start, for the reason above.")
     if code:
         raise ChildProcessError(failure_advice(folder))
+
+
+def _call_showing(command: list[str]) -> int:
+    """Through `print`, so that --json can keep the listing off standard output."""
+    done = subprocess.run(command, stdout=subprocess.PIPE, errors="replace")
+    print(done.stdout, end="")
+    return done.returncode
 
 
 def _call_quietly(command: list[str]) -> int:

@@ -64,6 +64,10 @@ class Experiment:
         return self.catalogue.own_folder if self.catalogue else None
 
     @property
+    def calibrations_dir(self) -> Path:
+        return (self.config_dir or Path("conf").absolute()) / "calibration"
+
+    @property
     def seed(self) -> int:
         return int(self.choices.get("seed", 0))
 

@@ -22,8 +22,10 @@ def all_inputs(experiment: Experiment) -> list[Input]:
         return []
     folder = experiment.inputs_dir
     paths = list(find_inputs(folder))
-    if not folder.is_relative_to(RESULTS.absolute()):  # with inputs.dir=., results would feed the next run
-        paths = [path for path in paths if not path.is_relative_to(RESULTS.absolute())]
+    # With inputs.dir=. or .., what one run writes would feed the next.
+    for written in (RESULTS.resolve(), experiment.calibrations_dir.resolve()):
+        if not folder.resolve().is_relative_to(written):
+            paths = [path for path in paths if not path.parent.resolve().is_relative_to(written)]
     if not paths:
         raise InputError(f"inputs.dir={folder} holds no files. Put your logs or traces in it.")
     return [_detected(path) for path in paths]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rackcast.models.errors import InputError
+from rackcast.models.units import DAY_S
 from rackcast.traces.files import read_text
 from rackcast.traces.reading import Format, Reading
 from rackcast.traces.table_reader import Column, table_from_rows
@@ -15,7 +16,6 @@ from rackcast.traces.telemetry.summary import POWER_REASONS, THERMAL_REASONS
 
 _HEADER = re.compile(r"^ *#\s*(date[\s,]+)?(time[\s,]+)?gpu\b.*\b(pwr|g?temp|pclk)\b.*$", re.I | re.M)
 _SAMPLE = re.compile(r"\s*\d[\d\s:,-]+$")
-_SECONDS_A_DAY = 86_400
 COLUMNS = (
     Column("gpu", "integer", minimum=0),
     Column("date", required=False),
@@ -42,7 +42,7 @@ def _times_s(rows: pd.DataFrame) -> "pd.Series[float]":
     dates = pd.to_datetime(rows["date"], format="%Y%m%d", errors="coerce")
     if dates.notna().any():
         return time_s + (dates - pd.Timestamp(0)).dt.total_seconds()
-    return time_s + _SECONDS_A_DAY * (time_s.ffill().diff() < -_SECONDS_A_DAY / 2).cumsum()
+    return time_s + DAY_S * (time_s.ffill().diff() < -DAY_S / 2).cumsum()
 
 
 def read(path: Path) -> Reading:

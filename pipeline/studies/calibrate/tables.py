@@ -28,7 +28,7 @@ def calibration_folder(experiment: Experiment) -> Path:
     name = experiment.params.name or (spelt if spelt[:1].isalpha() else f"cluster_{spelt}".rstrip("_"))
     if name.lower() == DEFAULTS["calibration"]:
         raise InputError(f"A calibration can't be called {name}. Choose another name with params.name=NAME.")
-    return (experiment.config_dir or Path("conf").absolute()) / "calibration" / name
+    return experiment.calibrations_dir / name
 
 
 def _found(kind: str) -> Table:
