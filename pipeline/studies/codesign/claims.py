@@ -26,6 +26,9 @@ TOOL_THROUGHPUTS = {
     ("gpt4_29t", 65536): (1.35, 22.1, 23.6),
 }
 MODEL, GPUS = "gpt4_1p8t", 8192
+HBM_GB_PER_S = (3000, 48000)
+# The tool stores attention's scores, so our speed-up from HBM is also given without FlashAttention.
+UNFUSED = "HBM bandwidth without FlashAttention"
 # Settings under which a run is still the paper's.
 NEUTRAL_KEYS = ("workload.precision", "workload.tokens", "cost", "seed", "model", "hardware", "topology")
 
@@ -50,18 +53,19 @@ def _throughputs(searches: pd.DataFrame) -> Iterator[tuple[str, str, str, float,
 def _effects(searches: pd.DataFrame) -> Iterator[tuple[str, str, str, float, str]]:
     rows = searches[(searches["model"] == MODEL) & (searches["gpus"] == GPUS)]
     base = {"hardware": GPU, "topology": "two_tier_hbd64"}
-    hbm = {rate: _one(rows, series="HBM bandwidth", x=rate, **base) for rate in (3000, 48000)}
     without = {name: _one(rows, series=name, **base) for name in ("nothing", "in-network collectives")}
     rate = {name: _one(rows, **keys) for name, keys in SYSTEMS.items()}
     cost = {name: _one(rows, "cost_usd_per_billion_tokens", **keys) for name, keys in SYSTEMS.items()}
     where = f"{MODEL} on {GPUS:,} GPUs"
-    yield (
-        f"Speed-up from 3 to 48 TB/s of HBM, {where}",
-        TOOL,
-        "5.3 times",
-        hbm[48000] / hbm[3000],
-        "{:.1f} times",
-    )
+    for series in ("HBM bandwidth", UNFUSED):
+        slow, fast = (_one(rows, series=series, x=rate, **base) for rate in HBM_GB_PER_S)
+        yield (
+            f"Speed-up from 3 to 48 TB/s of {series}, {where}",
+            TOOL,
+            "5.3 times",
+            fast / slow,
+            "{:.1f} times",
+        )
     loss = 1 - without["in-network collectives"] / without["nothing"]
     yield f"Loss without in-network collectives, {where}", TOOL, "about 4%", loss, "{:.1%}"
     yield (

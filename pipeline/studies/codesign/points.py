@@ -11,6 +11,7 @@ from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import BYTES_PER_S_PER_GBPS, GB
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.config.grid import Grid
+from rackcast.pipeline.studies.codesign import claims
 from rackcast.pipeline.workflow.study import Shard
 
 Settings = Mapping[str, Any]
@@ -115,6 +116,14 @@ def _fabrics(experiment: Experiment, base: Settings) -> Iterator[dict[str, Any]]
         yield _point("features", without, 0, {**base, "topology": topology, **settings})
 
 
+def _unfused(base: Settings) -> Iterator[dict[str, Any]]:
+    """Only for the comparison with Calculon-MoE's tool."""
+    if (base["model"], base["hardware"], base["topology.gpus"]) == (claims.MODEL, claims.GPU, claims.GPUS):
+        for rate in claims.HBM_GB_PER_S:
+            changes = {"hardware.hbm_gb_per_s": rate, "software.flash_attention": False}
+            yield _point("claims", claims.UNFUSED, rate, {**base, **changes})
+
+
 def _job(experiment: Experiment, model: str) -> dict[str, Any]:
     batch = {f"workload.{key}": value for key, value in experiment.params.workloads.get(model, ())}
     chosen = {key: value for key, value in batch.items() if key not in experiment.choices}
@@ -126,7 +135,7 @@ def _model_points(experiment: Experiment, model: str) -> Iterator[dict[str, Any]
     for hardware in gpus:
         base = {**job, "hardware": hardware, "topology": experiment.params.base_topology}
         case = f"{model} on {hardware}" if len(gpus) > 1 else model
-        for point in (*_changes(experiment, base), *_fabrics(experiment, base)):
+        for point in (*_changes(experiment, base), *_fabrics(experiment, base), *_unfused(base)):
             yield {"case": case, **point}
     for label, system in experiment.params.systems.items():
         yield {"case": model, **_point("systems", label, 0, job | dict(system))}

@@ -75,5 +75,5 @@ def accuracy(tables: Tables) -> list[Finding]:
 def paper(tables: Tables) -> list[Finding]:
     rows = tables[VERDICTS.name]
     shown, partly = (rows["verdict"] == "shown").sum(), rows["verdict"].str.contains("parts hold").sum()
-    text = f"Of the paper's {len(rows)} findings, the model shows {shown} in full and {partly} in part."
+    text = f"Of CharLLM's {len(rows)} findings, the model shows {shown} in full and {partly} in part."
     return [Finding(text, "simulated", headline=True)]

@@ -23,6 +23,7 @@ from rackcast.pipeline.figures.style import (
     panels,
     shared_legend,
 )  # fmt: skip
+from rackcast.pipeline.studies.serving.tables import MEASURES
 
 POLICIES = {
     "dedicated": BLACK,
@@ -179,7 +180,7 @@ def draw_streaming(frame: pd.DataFrame, figure: Figure) -> None:
 
 def draw_losses(frame: pd.DataFrame, figure: Figure) -> None:
     axes = figure.subplots()
-    labels = frame.case + "\n" + frame.metric + ", against " + frame.against
+    labels = frame.case + "\n" + frame.metric.map(MEASURES) + ", against " + frame.against
     bars = axes.barh(labels, frame.gain, color=np.where(frame.gain < 1, RED, BLUE))
     axes.bar_label(bars, fmt="{:.2f}", padding=3)
     axes.axvline(1, **GUIDE | {"zorder": 3})

@@ -32,7 +32,8 @@ def load_findings(tables: Tables) -> list[Finding]:
 def fleet_findings(tables: Tables) -> list[Finding]:
     return [
         Finding(
-            f"The fewest {hardware} GPUs that meet every tenant's targets at load {load:g}: "
+            f"The fewest {hardware} GPUs that meet every tenant's targets"
+            f"{'' if load == 1 else f' at {load:g} times the load'}, by policy: "
             f"{_listed(rows.set_index('policy').gpus, '.0f')}.",
             "simulated",
             headline=load == tables[t.FLEETS.name].load.iloc[0],
@@ -51,7 +52,7 @@ def technique_findings(tables: Tables) -> list[Finding]:
     texts = [
         f"GiB stranded while requests wait for memory, on average: {_listed(harmful, '.1f')}.",
         *(
-            f"Points gained under {demand} demand: "
+            f"Percentage points of requests on target that each technique adds under {demand} demand: "
             f"{_listed(rows.set_index('technique').gain_points, '+.1f')}."
             for demand, rows in tables[t.SHARES.name].groupby("demand", sort=False)
         ),
@@ -61,16 +62,19 @@ def technique_findings(tables: Tables) -> list[Finding]:
     return [Finding(text, "simulated") for text in texts]
 
 
+def _loss_summary(cases: pd.DataFrame) -> str:
+    lost = cases[cases.gain < 1 - NEGLIGIBLE].sort_values("gain")
+    text = f"Offloading loses in {len(lost)} of {len(cases)} cases built to test its limits"
+    for worst in lost.head(1).to_dict("records"):
+        text += (
+            f". The worst is {worst['setting']}: the {t.MEASURES[worst['metric']]} is "
+            f"{worst['offloading'] / worst['baseline']:.2g} times that with {worst['against']}"
+        )
+    return f"{text}."
+
+
 def loss_findings(tables: Tables) -> list[Finding]:
-    gains = tables[t.LOSSES.name].set_index("case").gain.rename(index=str.lower)
-    verdicts = {
-        "loses": gains[gains < 1 - NEGLIGIBLE],
-        "changes nothing": gains[(gains - 1).abs() <= NEGLIGIBLE],
-        "still wins": gains[gains > 1 + NEGLIGIBLE],
-    }
-    text = " ".join(
-        f"Offloading {verb} for: {_listed(cases, '.2f')}." for verb, cases in verdicts.items() if len(cases)
-    )
+    text = _loss_summary(tables[t.LOSSES.name])
     anchor = tables[t.ANCHOR.name]
     alone, larger = anchor.measured_tokens_per_s.iloc[[0, 2]]
     borrowing = anchor.simulated_tokens_per_s.iloc[1]

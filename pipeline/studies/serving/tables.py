@@ -62,6 +62,12 @@ STREAMING = Table(
     "One request at a time on Llama-3 8B, with a share of its layers streamed.",
     {"tier": str, "streamed_share": float, "tpot_ms": float},
 )
+# Each `metric` of the losses, in words.
+MEASURES = {
+    "tpot_mean_ms": "time per output token",
+    "output_tokens_per_s": "throughput",
+    "slo_attainment": "share of requests on target",
+}
 LOSSES = Table(
     "serving_losses",
     "Cases built against offloading. `gain` is above 1 where it still wins.",

@@ -20,10 +20,13 @@ SERVING_GOALS: list[Goal] = [
     ("ttft_p99_ms", False, "Quickest first token", "ms at the 99th percentile"),
     ("gpus", False, "Smallest fleet", "GPUs"),
 ]
+POWER_LIMIT = "hardware.power_limit_w"
+MOST_POINTS_STATED = 4
 
 
 def training_findings(tables: Tables) -> list[Finding]:
-    return _findings(tables[POINTS.name], TRAINING_GOALS)
+    points = tables[POINTS.name]
+    return [*_confidential(usable(points), varied_axes(points)), *_findings(points, TRAINING_GOALS)]
 
 
 def serving_findings(tables: Tables) -> list[Finding]:
@@ -53,6 +56,22 @@ def _best(points: pd.DataFrame, axes: list[str], goal: Goal) -> Finding:
     row = best.astype(object).iloc[0]
     where = f", at {readable(dict(row[axes]))}" if axes else ""
     return Finding(f"{name}: {readable(row[column])} {unit}{where}.", _basis(best), headline=True)
+
+
+def _confidential(points: pd.DataFrame, axes: list[str]) -> Iterator[Finding]:
+    """The best points are never the protected ones, so those are stated too: at the lowest power limit."""
+    if "security" not in axes or "none" not in set(points["security"]):
+        return
+    points = points[points["security"] != "none"]
+    if POWER_LIMIT in axes:
+        points = points[points[POWER_LIMIT] == points[POWER_LIMIT].min()]
+    for row in points.to_dict("records") if len(points) <= MOST_POINTS_STATED else ():
+        answers = (
+            f"{readable(row[goal])} {unit}" for goal, _, _, unit in TRAINING_GOALS if pd.notna(row[goal])
+        )
+        plan = f" Its best plan is `{row[FIRST_ANSWER]}`." if pd.notna(row[FIRST_ANSWER]) else ""
+        text = f"At {readable({axis: row[axis] for axis in axes})}: {', '.join(answers)}.{plan}"
+        yield Finding(text, _basis(pd.DataFrame([row])), headline=True)
 
 
 def _fastest_plan(points: pd.DataFrame, column: str) -> Iterator[Finding]:

@@ -58,6 +58,15 @@ def test_findings_come_from_the_points_that_fit():
     ]
 
 
+def test_the_protected_points_at_the_lowest_power_limit_lead_the_findings():
+    points = points_of(security=["none", "link_gcm"], **{"hardware.power_limit_w": [700, 500]})
+    first, second, *_ = training_findings({"points": points.assign(plan_used="tp=2")})
+    assert (
+        first.text == "At security=link_gcm hardware.power_limit_w=500: 4 tokens/s. Its best plan is `tp=2`."
+    )
+    assert second.text.startswith("Fastest")
+
+
 @pytest.mark.parametrize(
     ("axes", "bars", "lines", "areas"),
     [
