@@ -68,7 +68,7 @@ def _loss_summary(cases: pd.DataFrame) -> str:
     for worst in lost.head(1).to_dict("records"):
         text += (
             f". The worst is {worst['setting']}: the {t.MEASURES[worst['metric']]} is "
-            f"{worst['offloading'] / worst['baseline']:.2g} times that with {worst['against']}"
+            f"{worst['gain']:.2f} times that with {worst['against']}"
         )
     return f"{text}."
 

@@ -62,9 +62,9 @@ STREAMING = Table(
     "One request at a time on Llama-3 8B, with a share of its layers streamed.",
     {"tier": str, "streamed_share": float, "tpot_ms": float},
 )
-# Each `metric` of the losses, in words.
+# What `gain` is a ratio of, for each `metric` of the losses.
 MEASURES = {
-    "tpot_mean_ms": "time per output token",
+    "tpot_mean_ms": "decode speed",
     "output_tokens_per_s": "throughput",
     "slo_attainment": "share of requests on target",
 }
