@@ -28,7 +28,7 @@ LLAMA_405B = (
 )
 STEP_TARGET_S, STEP_TARGET_GIB, ALL_REDUCE_TARGET_S, GROWTH_TARGET = 5.0, 2.0, 0.09, 1.2
 RANKS, NODE_RANKS, ALL_REDUCE_BYTES = 1024, 8, GIB
-REPEATS = 3
+REPEATS = 5
 
 
 def best_cpu_s(work: Callable[..., int], *arguments: object) -> tuple[float, int]:
@@ -114,7 +114,7 @@ def main() -> int:
     cpu_s, _ = best_cpu_s(all_reduce_by_phase, ring)
     met.append(report("Two-level all-reduce, 1,024 unfolded ranks", cpu_s, "CPU s", ALL_REDUCE_TARGET_S))
     cpu_s, messages = best_cpu_s(all_reduce_by_message)
-    report(f"  the same as {messages:,} single messages", cpu_s, "CPU s")
+    met.append(report(f"  the same as {messages:,} single messages", cpu_s, "CPU s", ALL_REDUCE_TARGET_S))
     sizes = []
     for gpus in (32, 64, 128, 256, 512):
         plan = ("model=llama3_70b", "plan.tp=8", "plan.pp=4", f"workload.global_batch={gpus // 4}")

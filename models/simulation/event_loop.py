@@ -6,8 +6,8 @@ its inputs' ends are, so it is settled at once.
 
 from typing import NamedTuple
 
-from rackcast.models.simulation.compiled import compiled
-from rackcast.models.simulation.event_queue import EventQueue, pop, schedule
+from rackcast.models.simulation.compiled import compiled, entry_point
+from rackcast.models.simulation.event_queue import EventQueue, front, pop, schedule
 from rackcast.models.simulation.graph import NONE, Edges, Floats, Ints, Routes, Tasks, Transfers
 from rackcast.models.simulation.sharing import Traffic, end_flow, reshare, start_flow
 
@@ -31,7 +31,7 @@ class Progress(NamedTuple):
     stack: Ints
 
 
-@compiled
+@entry_point
 def chain(owner: Ints, lists: Lists, counts: Ints) -> None:
     for item in range(len(owner) - 1, -1, -1):
         if owner[item] != NONE:
@@ -40,7 +40,7 @@ def chain(owner: Ints, lists: Lists, counts: Ints) -> None:
             counts[owner[item]] += 1
 
 
-@compiled
+@entry_point
 def run_events(
     tasks: Tasks,
     edges: Edges,
@@ -53,9 +53,10 @@ def run_events(
 ) -> None:
     """Run until no event is left. The first `roots` tasks on the stack are those without inputs."""
     _release(tasks, edges, transfers, routes, progress, queue, roots)
-    while queue.size[0] > 0:
-        now_s = queue.time_s[0]
-        transfer = pop(queue)
+    while front(queue) != NONE:
+        place = front(queue)
+        now_s = queue.time_s[place]
+        transfer = pop(queue, place)
         state, last_flow = traffic.transfers[transfer], routes.first_flow[transfers.route[transfer] + 1]
         if state["moving"]:
             end_flow(traffic, routes, transfer, now_s)
@@ -71,7 +72,7 @@ def run_events(
                 depth = _finish(edges, progress, member, now_s + tasks.duration_s[member], depth)
                 member = progress.members.following[member]
             _release(tasks, edges, transfers, routes, progress, queue, depth)
-        if traffic.affected_link_count[0] and (queue.size[0] == 0 or queue.time_s[0] > now_s):
+        if traffic.affected_link_count[0] and (front(queue) == NONE or queue.time_s[front(queue)] > now_s):
             reshare(traffic, routes, queue, now_s)
 
 
@@ -123,7 +124,7 @@ def _finish(edges: Edges, progress: Progress, task: int, end_s: float, depth: in
     return depth
 
 
-@compiled
+@entry_point
 def trace_back(gate: Ints, cause: Ints, task: int, path: Ints) -> int:
     """Write the critical path that ends at `task` into `path`, last task first, and return its length."""
     length = 0

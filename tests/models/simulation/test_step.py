@@ -25,6 +25,10 @@ PLANS = [
     f"{DENSE} plan.zero_stage=2 plan.tp=2 plan.recompute=selective",
     f"{DENSE} plan.zero_stage=3 plan.recompute=full plan.dp_overlap=false",
     f"{DENSE} plan.tp=16",
+    f"{DENSE} plan.tp=2 workload.precision=fp8 software=nanotron",
+    f"{PIPELINED} plan.zero_stage=3 software.reshards_in_pipeline=true",
+    f"{PIPELINED} plan.offload=activations",
+    f"{PIPELINED} plan.vpp=2 software.overlaps_sends=false",
     f"{DENSE} plan.tp=4 plan.cp=2 plan.tp_overlap=true",
     f"{DENSE} plan.tp=8 plan.offload=activations",
     f"{DENSE} plan.tp=4 security=link_gcm",
@@ -60,10 +64,9 @@ def assert_invariants(step):
     assert np.all(step.parts_s >= -1e-12)
     assert step.parts_s.sum(axis=1) == pytest.approx(step.step_time_s, rel=1e-9)
     assert sum(summary.critical_path(step)["parts_s"].values()) == pytest.approx(step.step_time_s, rel=1e-9)
-    if step.scenario.faults.routing_skew == 1:
-        sent = {row["link"]: row["mean_bytes"] for row in summary.link_rows(step)}
-        for link in ("scaleup", "nic", "uplink", "spine"):
-            assert sent.get(f"{link}_out", 0) == pytest.approx(sent.get(f"{link}_in", 0), rel=1e-6)
+    sent = {row["link"]: row["mean_bytes"] for row in summary.link_rows(step)}
+    for link in ("scaleup", "nic", "uplink", "spine"):
+        assert sent.get(f"{link}_out", 0) == pytest.approx(sent.get(f"{link}_in", 0), rel=1e-6)
 
 
 @pytest.mark.parametrize("plan", PLANS)
