@@ -81,7 +81,10 @@ def requested_run(config: Mapping[str, Any]) -> Run:
     else:
         catalogue = open_catalogue(config.get("config_dir"))
         files = read_experiments(choice or DEFAULTS["experiment"], catalogue)
-        name, label = str(choice or DEFAULTS["experiment"]), sorted(overrides)
+        name, label = (
+            catalogue.canonical_name("experiment", choice or DEFAULTS["experiment"]),
+            sorted(overrides),
+        )
         identity = [settings, str(catalogue.own_folder) if config.get("config_dir") else None]
     experiments, notes = resolve(files, settings, catalogue)
     folder = _folder_name(config.get("name"), name, label, identity)

@@ -46,8 +46,9 @@ def _findings(points: pd.DataFrame, goals: list[Goal]) -> list[Finding]:
 
 
 def _basis(points: pd.DataFrame) -> Basis:
-    evidence = points.get("evidence", pd.Series()).dropna()
-    return "simulated" if evidence.empty else "projected" if (evidence == "projected").any() else "modelled"
+    if "evidence" not in points:
+        return "simulated"
+    return "projected" if (points["evidence"] == "projected").any() else "modelled"
 
 
 def _best(points: pd.DataFrame, axes: list[str], goal: Goal) -> Finding:
