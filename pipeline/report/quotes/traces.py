@@ -38,4 +38,11 @@ def quotes(reference: Reference) -> Quotes:
     replays = reference("public_traces_replays").set_index("job")
     header = ("Job", "Ranks recorded", "Recorded (ms)", "Error", "Limited by", "Free communication saves")
     rows = [(label, *_replay_cells(replays.loc[job])) for job, label in JOBS.items()]
-    return {"replays_table": markdown_table(header, rows)}
+    checks = reference("traces_what_if_checks")
+    errors = [
+        (f"`{change}`", f"{error:+z.1%}") for change, error in zip(checks.what_if, checks.error, strict=True)
+    ]
+    return {
+        "replays_table": markdown_table(header, rows),
+        "what_ifs_table": markdown_table(("Change", "Replayed / simulated - 1"), errors),
+    }
