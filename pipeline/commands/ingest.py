@@ -56,18 +56,26 @@ def _is_single(value: object) -> bool:
     return not isinstance(value, dict | list)
 
 
-def _show_one(entry: Mapping[str, Any], console: Console) -> None:
-    details = {key: value for key, value in entry.items() if key != "warnings"}
-    tables = {key: value for key, value in details.items() if value and isinstance(value, list | dict)}
-    tables = {
-        key: value for key, value in tables.items() if isinstance(value, dict) or not _is_single(value[0])
+def _tables_in(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in entry.items()
+        if value and (isinstance(value, dict) or (isinstance(value, list) and not _is_single(value[0])))
     }
-    print_fields(console, {key: value for key, value in details.items() if key not in tables})
-    for title, table in tables.items():
+
+
+def _show_tables(entry: Mapping[str, Any], console: Console, note: str = "") -> None:
+    for title, table in _tables_in(entry).items():
         if isinstance(table, dict):
-            print_fields(console, table, title)
+            print_fields(console, table, title + note)
         else:
-            print_rows(console, table, title)
+            print_rows(console, table, title + note)
+
+
+def _show_one(entry: Mapping[str, Any], console: Console) -> None:
+    apart = {"warnings", *_tables_in(entry)}
+    print_fields(console, {key: value for key, value in entry.items() if key not in apart})
+    _show_tables(entry, console)
 
 
 def show(result: list[dict[str, Any]], console: Console) -> None:
@@ -81,6 +89,8 @@ def show(result: list[dict[str, Any]], console: Console) -> None:
         print_rows(
             console, [{key: entry.get(key) for key in columns[:MAX_COLUMNS]} for entry in entries], kind
         )
+        if "time_by_class_us" in entries[0]:  # the ranks of a job are much alike
+            _show_tables(entries[0], console, " (first row)")
     print_warnings(console, (f"{entry['file']}: {text}" for entry in read for text in entry["warnings"]))
     for entry in result:
         if "error" in entry:

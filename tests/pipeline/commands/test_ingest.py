@@ -38,3 +38,8 @@ def test_a_bad_file_that_was_named_exits_with_2(cli, folder, name, cause):
 
 def test_an_empty_folder_exits_with_2(cli, tmp_path):
     assert cli("ingest", tmp_path) == (2, "", f"rackcast: {tmp_path} holds no files.\n")
+
+
+def test_several_traces_show_the_first_ones_tables(cli, samples):
+    code, out, _ = cli("ingest", samples / "kineto/dlrm_v100_8")
+    assert (code, out.count("time_by_class_us (first row)")) == (0, 1)
