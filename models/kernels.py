@@ -114,7 +114,7 @@ def gemm(
     element_bytes: Array = HALF_BYTES,
     *,
     groups: Array = 1,
-    casts_input: bool = True,
+    casts_input: Array = True,
 ) -> KernelCost:
     """`groups` products of an m x k input and a k x n weight, in one launch.
 
@@ -132,8 +132,8 @@ def gemm(
     memory_s = hbm_bytes / (device.hbm_bytes_per_s * rates.hbm_efficiency)
     flops = 2.0 * groups * m * n * k
     cost = _roofline(rates.gemm_launch_us, _throttled(device, cool_s), memory_s, flops, hbm_bytes)
-    if casts_input and np.any(is_low_precision):
-        cost += elementwise(device, groups * m * k * rates.cast_bytes) * is_low_precision
+    if np.any(is_cast := casts_input & is_low_precision):
+        cost += elementwise(device, groups * m * k * rates.cast_bytes) * is_cast
     return cost
 
 

@@ -11,6 +11,8 @@ gated_mlp: true
 tied_embeddings: false
 experts: 256
 top_k: 8
+expert_groups: 8
+groups_per_token: 4
 expert_ffn_hidden: 2048
 shared_expert_ffn_hidden: 2048
 dense_layers: 3

@@ -11,6 +11,9 @@ regathers_inputs: false
 gradient_bytes: 2
 optimizer_bytes: 4
 splits_loss: false
+splits_embedding: false
+always_splits_head: false
+accumulation_bytes: 10  # reads the bf16 gradient, and reads and writes the fp32 sum
 gathers_per_projection: true
 reshards_in_pipeline: true
 reduces_every_microbatch: false

@@ -10,4 +10,5 @@ selective_recompute: alternate_gemms
 recompute_stops_early: true
 regathers_inputs: false
 gradient_bytes: 2
+accumulation_bytes: 4  # FSDP copies each gradient into a flat one
 reduction_bytes: 2

@@ -10,3 +10,6 @@ balances_head: true
 gradient_bytes: 6
 logs_first_stage_memory: true
 overlaps_zero1: false
+scatters_zero1: false
+accumulation_bytes: 10  # reads the bf16 gradient, and reads and writes the fp32 sum
+frees_buffers_late: true

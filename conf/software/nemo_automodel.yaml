@@ -10,3 +10,4 @@ selective_recompute: alternate_gemms
 recompute_stops_early: true
 regathers_inputs: false
 gradient_bytes: 2
+accumulation_bytes: 6  # FSDP2 copies each gradient into an fp32 buffer

@@ -9,3 +9,5 @@ selective_recompute: alternate_gemms
 recompute_stops_early: true
 regathers_inputs: false
 gradient_bytes: 2
+accumulation_bytes: 6  # FSDP2 copies each gradient into an fp32 buffer
+fused_loss_year: 2025  # when it began to compile the loss

@@ -6,7 +6,6 @@ import numpy as np
 
 from rackcast.models.simulation.simulated_step import PARTS, SimulatedStep
 from rackcast.models.simulation.stage_parts import stage_parts
-from rackcast.models.training import data_parallel
 from rackcast.models.training.layers import PARTS as LAYER_PARTS
 from rackcast.models.training.layers import layer_costs
 from rackcast.models.training.runs import Runs
@@ -60,11 +59,6 @@ def _reason(cause: str, share: float, runs: Runs, step: SimulatedStep) -> str:
     imbalance = f"the slowest of {stages} virtual stages takes {_imbalance(runs):.2f} times the mean"
     if share < 0:
         return f"{imbalance}, and the others' slack hides sends and part of the bubble."
-    if data_parallel.gathers_every_microbatch(runs) or data_parallel.reduces_every_microbatch(runs):
-        return (
-            "weight traffic in every microbatch lengthens each pass, and with it the bubble, which the "
-            "formulas take from the layers alone."
-        )
     sends, sends_share = _sends_on_path(step)
     return f"{sends} sends hold {sends_share:.1%} of the critical path, and {imbalance}."
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rackcast.models.simulation.program import Operation, Program
+from rackcast.models.simulation.program import Operation, Program, Stream
 from rackcast.models.simulation.schedules import BACKWARD, FORWARD, WEIGHT_GRADIENT, Pass, stage_order
 from rackcast.models.simulation.stage_parts import STEPS, StageParts
 from rackcast.models.simulation.weight_sync import sweeps
@@ -19,11 +19,13 @@ class StageWriter:
         self._plan, self._microbatches = runs.plan.row(0), runs.microbatches.item()
         self._stage, self._parts, self._layers = stage, parts, layers
         self._gathers, self._reductions = sweeps(runs, parts.weights, parts.transformer_layers)
-        self._regathers = bool(data_parallel.gathers_every_microbatch(runs))
+        self._regathers = {
+            FORWARD: bool(data_parallel.gathers_every_forward(runs)),
+            BACKWARD: bool(data_parallel.gathers_every_backward(runs)),
+            WEIGHT_GRADIENT: False,
+        }
         self._always_reduces = bool(data_parallel.reduces_every_microbatch(runs))
-        # Only a pipeline with overlap leaves a microbatch's reductions running into its next pass.
-        runs_on = self._plan["pp"] > 1 and data_parallel.overlaps(runs).item()
-        self._waits_after_backward = self._always_reduces and not runs_on
+        self._overlaps_sends = bool(runs.software.overlaps_sends)
         self._gradient_pass = WEIGHT_GRADIENT if self._plan["schedule"] == "zero_bubble" else BACKWARD
         self._program = Program()
         self._gathering: dict[int, list[int]] = {}
@@ -32,7 +34,7 @@ class StageWriter:
 
     def write(self) -> Program:
         program, parts, plan = self._program, self._parts, self._plan
-        if not self._regathers:
+        if not self._regathers[FORWARD]:
             self._begin_gathers(range(len(parts.kinds)), FORWARD)
         for each in stage_order(plan["schedule"], self._stage, plan["pp"], plan["vpp"], self._microbatches):
             self._pass(each)
@@ -48,17 +50,20 @@ class StageWriter:
         layers = parts.chunks[each.chunk][:: 1 if direction == FORWARD else -1]
         is_last = each.microbatch == self._microbatches - 1
         reduces = direction == self._gradient_pass and (is_last or self._always_reduces)
-        regathers = self._regathers and direction != WEIGHT_GRADIENT
-        if self._waits_after_backward:
+        regathers = self._regathers[direction]
+        if self._always_reduces:
             self._finish_reductions()
         if regathers:
             self._begin_gathers(layers[:1], direction)
         self._fetch_input(each)
-        copies = [program.launch(copy) for copy in parts.offload.get(direction, ())]
+        copies = {copy.stream: program.launch(copy) for copy in parts.offload.get(direction, ())}
         self._layers_in_turn(layers, direction, regathers, reduces)
+        # A pass has no result to send until all that it reads has arrived.
+        program.wait(task for stream, task in copies.items() if stream == Stream.COPY_IN)
         if self._has_neighbour(each, 1):
-            program.launch(parts.sends[direction])
-        program.wait(copies)
+            send = program.launch(parts.sends[direction])
+            program.wait([] if self._overlaps_sends else [send])
+        program.wait(copies.values())
         self._unfinished_pieces += reduces
 
     def _fetch_input(self, each: Pass) -> None:
@@ -79,9 +84,6 @@ class StageWriter:
                 self._prefetch(layers[place + 1], direction)
             program.wait(self._gathering.pop(layer, ()))
             program.include(self._layers[self._parts.kinds[layer]][direction])
-            # As in FSDP, the previous pass's reductions must end before this one's begin.
-            if reduces and self._always_reduces and place == 0:
-                self._finish_reductions()
             if reduces:
                 self._reducing += [
                     task for sweep in self._reductions for task in sweep.launch(program, layer)

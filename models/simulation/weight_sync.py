@@ -51,7 +51,7 @@ def sweeps(runs: Runs, weights: dict[str, Floats], layers: float) -> tuple[list[
     gathers, reductions = [], []
     hidden_share = float(data_parallel.overlaps(runs).item() * runs.profile.dp_hidden_share)
     is_sharded, vpp = runs.plan.zero_stage.item() > 0, runs.plan.vpp.item()
-    gather_pieces = vpp if data_parallel.gathers_every_microbatch(runs) else 1
+    gather_pieces = vpp if data_parallel.gathers_every_backward(runs) else 1
     for axis, held in weights.items():
         if held.sum() == 0 or runs.group(axis).ranks == 1:
             continue
@@ -62,7 +62,7 @@ def sweeps(runs: Runs, weights: dict[str, Floats], layers: float) -> tuple[list[
                 f"plan.bucket_mib={runs.plan.bucket_mib.item():g} makes {calls:,.0f} buckets on a stage, and "
                 f"at most {MAX_BUCKETS:,} can be simulated. Use larger buckets."
             )
-        reduction = "reduce_scatter" if is_sharded else "all_reduce"
+        reduction = "reduce_scatter" if data_parallel.scatters(runs) else "all_reduce"
         reductions.append(Sweep(Message(axis, reduction, sync.reduce_bytes, calls), hidden_share, held, vpp))
         if is_sharded:
             gathers.append(

@@ -18,8 +18,9 @@ FABRIC_FAMILIES = {
 }
 
 
-def fitted(prior: float, low: float, high: float, meaning: str) -> Any:
-    return Field(prior, ge=low, le=high, description=meaning)
+def fitted(prior: float, low: float, high: float, meaning: str, spread: float = 1) -> Any:
+    """`spread` loosens the pull toward the prior, for a value that is known to vary more than the others."""
+    return Field(prior, ge=low, le=high, description=meaning, json_schema_extra={"spread": spread})
 
 
 class KernelRates(Spec):
@@ -83,8 +84,9 @@ class SoftwareRates(Spec):
     elementwise_passes: float = fitted(1.3, 0.4, 6, "Elementwise traffic over that of the listed kernels.")
     host_launch_us: float = fitted(30, 2, 300, "CPU time for each listed kernel, with the Python around it.")
     transfer_slowdown: float = fitted(1.15, 0.7, 4, "Collectives in a job over nccl-tests.")
-    tp_hidden_share: float = fitted(0.6, 0.02, 1, "TP traffic that overlap can hide.")
-    dp_hidden_share: float = fitted(0.8, 0.02, 1, "DP traffic that overlap can hide.")
+    # Frameworks share their kernels, but each writes its own overlap.
+    tp_hidden_share: float = fitted(0.6, 0.02, 1, "TP traffic that overlap can hide.", spread=2)
+    dp_hidden_share: float = fitted(0.8, 0.02, 1, "DP traffic that overlap can hide.", spread=4)
     activation_factor: float = fitted(1.05, 0.5, 2.5, "Activations kept over the listed tensors.")
 
 
@@ -93,6 +95,7 @@ class StepRates(Spec):
 
     eager_passes: float = fitted(2, 1, 6, "Elementwise traffic without fusion, over with.")
     eager_launches: float = fitted(2, 1, 10, "CPU time for a layer without fusion, over with.")
+    early_attention_slowdown: float = fitted(1.15, 1, 2, "cuDNN's attention before 2025, over today's.")
     cast_passes: float = fitted(1, 0.2, 4, "fp8 cast traffic in training over one cast and transpose.")
     expert_slowdown: float = fitted(1.1, 0.9, 2.5, "A grouped GEMM over the same tiles in one GEMM.")
     expert_launches: float = fitted(0.1, 0.005, 1, "CPU time for one expert's GEMM, over a listed kernel's.")
@@ -110,7 +113,8 @@ class StepRates(Spec):
     cached_transients: float = fitted(
         0.5, 0.05, 1, "Share of a layer's short-lived blocks that stays reserved."
     )
-    cached_activations: float = fitted(2, 0.1, 20, "Buffers of TP's collectives that do, being freed late.")
+    cached_activations: float = fitted(20, 0.1, 200, "Buffers of TP's collectives that do, if freed late.")
+    cached_sends: float = fitted(4, 0.1, 40, "The same for pipeline sends, for each microbatch held.")
     cached_weights: float = fitted(2, 0.1, 20, "Layers of gathered weights that do.")
     workspace_gib: float = fitted(0.2, 0.02, 2, "The math libraries' workspaces.")
     runtime_gib: float = fitted(3, 0.5, 10, "CUDA context and communication buffers.")

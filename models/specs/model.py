@@ -23,6 +23,8 @@ class Model(Spec):
     learned_positions: CountOrZero = Field(0, description="Rows of a learned position embedding.")
     experts: CountOrZero = Field(0, description="Routed experts in an MoE layer; 0 for a dense model.")
     top_k: CountOrZero = Field(0, description="Experts that each token visits.")
+    expert_groups: Count = Field(1, description="Groups of neighbouring experts, for group-limited routing.")
+    groups_per_token: Count = Field(1, description="How many of them hold all of a token's experts.")
     expert_ffn_hidden: CountOrZero = Field(0, description="Inner width of a routed expert.")
     shared_expert_ffn_hidden: CountOrZero = Field(0, description="Inner width of all shared experts.")
     dense_layers: CountOrZero = Field(0, description="Leading dense layers of an MoE model.")
@@ -44,6 +46,10 @@ class Model(Spec):
             (
                 not self.experts or 1 <= self.top_k <= self.experts,
                 f"top_k={self.top_k} must be between 1 and experts={self.experts}",
+            ),
+            (
+                self.groups_per_token <= self.expert_groups,
+                f"groups_per_token={self.groups_per_token} can be at most expert_groups={self.expert_groups}",
             ),
             (not self.experts or self.expert_ffn_hidden, "an MoE model needs expert_ffn_hidden"),
             (

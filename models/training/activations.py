@@ -14,8 +14,8 @@ from rackcast.models.training.runs import Runs
 
 # The softmax's output, the dropout's, and its mask (Korthikanti et al., 2022).
 SCORE_BYTES = 5
-# The logits and their gradient; unfused, the log-softmax and its gradient too, or an fp32 copy and its.
-LOGIT_BYTES = {"fused": 4, "eager": 8, "eager_fp32": 10}
+# The logits and their gradient; unfused, the log-softmax and its gradient too, or two fp32 copies, or three.
+LOGIT_BYTES = {"fused": 4, "eager": 8, "eager_fp32": 10, "torch_fp32": 14}
 ACTIVATION_KEYS = ("micro_batch", "tp", "cp", "ep", "etp", "sequence_parallel", "recompute")
 
 
@@ -27,7 +27,7 @@ class Activations:
     logits_bytes: Array
 
 
-def _layer_bytes(runs: Runs, inner_elements: Array, dispatched_elements: Array) -> tuple[Array, Array]:
+def _layer_bytes(runs: Runs, inner_elements: Array, is_moe: bool) -> tuple[Array, Array]:
     """What a layer keeps under the plan's recomputation, and what it would keep without any."""
     model, plan, software = runs.model, runs.plan, runs.software
     gemm_input_bytes = runs.workload.gemm_element_bytes
@@ -44,7 +44,8 @@ def _layer_bytes(runs: Runs, inner_elements: Array, dispatched_elements: Array) 
     products = (
         2 * residual + latents + queries + key_values + context + (model.mlp_matrices - 1) * inner_elements
     )
-    product_bytes = products * HALF_BYTES + dispatched_elements * gemm_input_bytes
+    dispatched = routed_tokens(runs) * plan.etp * model.hidden if is_moe else 0.0
+    product_bytes = products * HALF_BYTES + dispatched * gemm_input_bytes
     # The recipes that don't use FlashAttention also use dropout, with a one-byte mask after each block.
     unfused = ~software.flash_attention
     score_bytes = unfused * runs.tokens * runs.workload.seq_len * (model.heads / plan.tp) * SCORE_BYTES
@@ -52,28 +53,32 @@ def _layer_bytes(runs: Runs, inner_elements: Array, dispatched_elements: Array) 
 
     kind = policy(runs)
     alternate_bytes = (2 * residual + queries + key_values / 2 + context + inner_elements) * HALF_BYTES
-    kept_bytes = np.select(
-        [kind.full, kind.attention_core, kind.elementwise, kind.alternate_gemms],
-        [residual * HALF_BYTES, whole_bytes - score_bytes, whole_bytes - cheap_bytes, alternate_bytes],
-        whole_bytes,
-    )
+    attention_bytes = (2 * residual + latents + queries + key_values + context) * HALF_BYTES + score_bytes
+    choices = [
+        (kind.full, residual * HALF_BYTES),
+        (kind.attention_core, whole_bytes - score_bytes),
+        (kind.moe_layer & is_moe, attention_bytes),
+        (kind.elementwise | kind.moe_layer, whole_bytes - cheap_bytes),
+        (kind.alternate_gemms, alternate_bytes),
+    ]
+    kept_bytes = np.select([applies for applies, _ in choices], [size for _, size in choices], whole_bytes)
     return kept_bytes, whole_bytes
 
 
 def _activations(runs: Runs) -> Activations:
     model, plan = runs.model, runs.plan
     dense_inner = runs.tokens * model.ffn_hidden / plan.tp
-    dense_bytes, dense_whole_bytes = _layer_bytes(runs, dense_inner, 0.0)
+    dense_bytes, dense_whole_bytes = _layer_bytes(runs, dense_inner, is_moe=False)
     routed = routed_tokens(runs)
     moe_inner = routed * model.expert_ffn_hidden + runs.tokens * model.shared_expert_ffn_hidden / plan.tp
-    moe_bytes, moe_whole_bytes = _layer_bytes(runs, moe_inner, routed * plan.etp * model.hidden)
+    moe_bytes, moe_whole_bytes = _layer_bytes(runs, moe_inner, is_moe=True)
 
     is_moe = model.moe_layers > 0
     rebuilt_bytes = np.where(is_moe, moe_whole_bytes - moe_bytes, dense_whole_bytes - dense_bytes)
     # Backward holds the gradients of the MLP's inner tensors, and a gathered input and gradient.
     gradients = model.mlp_matrices * np.where(is_moe, moe_inner, dense_inner) + 2 * runs.tokens * model.hidden
     factor = runs.profile.activation_factor
-    logit_bytes = look_up(LOGIT_BYTES, runs.software.loss)
+    logit_bytes = look_up(LOGIT_BYTES, runs.software.loss_kernel)
     return Activations(
         dense_bytes * factor,
         moe_bytes * factor,

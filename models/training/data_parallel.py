@@ -22,7 +22,7 @@ from rackcast.models.units import MIB
 BUCKET_PARAMETERS, BUCKET_PARAMETERS_PER_RANK = 40e6, 1e6
 # The gradient is read for its norm and for the update, then zeroed.
 GRADIENT_PASSES = 3
-SYNC_KEYS = ("tp", "pp", "cp", "ep", "etp", "zero_stage", "dp_overlap", "bucket_mib")
+SYNC_KEYS = ("tp", "pp", "cp", "ep", "etp", "sequence_parallel", "zero_stage", "dp_overlap", "bucket_mib")
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,16 @@ class Sync:
     gather_bytes: Array  # in one call
     reduce_bytes: Array
     gather_s: Array  # all calls of an all-gather of weights
-    reduce_s: Array  # all calls of an all-reduce (ZeRO-0) or a reduce-scatter of gradients
+    reduce_s: Array  # all calls of an all-reduce or a reduce-scatter of gradients
 
 
 def overlaps(runs: Runs) -> Array:
     return runs.plan.dp_overlap & ((runs.plan.zero_stage != 1) | runs.software.overlaps_zero1)
+
+
+def scatters(runs: Runs) -> Array:
+    """Whether a rank is left with only its share of the summed gradients."""
+    return (runs.plan.zero_stage > 1) | ((runs.plan.zero_stage == 1) & runs.software.scatters_zero1)
 
 
 def sync(runs: Runs, axis: str, held: Array, layers: Array) -> Sync:
@@ -51,27 +56,26 @@ def sync(runs: Runs, axis: str, held: Array, layers: Array) -> Sync:
     calls = np.maximum(np.where(plan.bucket_mib == AUTO_BUCKET, usual, given), 1)
     gather_bytes, reduce_bytes = held * HALF_BYTES / calls, held * reduction_bytes / calls
     reduce_s = transfer_time_s(links, "reduce_scatter", reduce_bytes, group)
-    if np.any(plan.zero_stage == 0):
-        reduce_s = np.where(
-            plan.zero_stage == 0, transfer_time_s(links, "all_reduce", reduce_bytes, group), reduce_s
-        )
+    if not np.all(scatters(runs)):
+        all_reduce_s = transfer_time_s(links, "all_reduce", reduce_bytes, group)
+        reduce_s = np.where(scatters(runs), reduce_s, all_reduce_s)
     gather_s = (plan.zero_stage > 0) * transfer_time_s(links, "all_gather", gather_bytes, group)
     made = calls * (held > 0) * slowdown_in_job(runs, axis, group)
     return Sync(axis, group, calls, gather_bytes, reduce_bytes, made * gather_s, made * reduce_s)
 
 
-def gathers_every_microbatch(runs: Runs) -> Array:
-    """FSDP gathers in both passes, but a pipeline usually keeps its stage's weights through the step."""
-    return (runs.plan.zero_stage == 3) & ((runs.plan.pp == 1) | runs.software.reshards_in_pipeline)
+def gathers_every_forward(runs: Runs) -> Array:
+    """FSDP frees weights after each pass. A pipeline keeps them after a backward pass, for the next."""
+    return (runs.plan.zero_stage == 3) & (runs.plan.pp == 1)
+
+
+def gathers_every_backward(runs: Runs) -> Array:
+    return gathers_every_forward(runs) | ((runs.plan.zero_stage == 3) & runs.software.reshards_in_pipeline)
 
 
 def reduces_every_microbatch(runs: Runs) -> Array:
-    plan, software = runs.plan, runs.software
-    # A pipeline that frees its weights after each microbatch can't keep whole gradients either.
-    in_pipeline = np.where(
-        plan.zero_stage == 3, software.reshards_in_pipeline, software.reduces_every_microbatch
-    )
-    return (plan.zero_stage >= 2) & np.where(plan.pp > 1, in_pipeline, software.reduces_every_microbatch)
+    """A pipeline adds up whole gradients, and reduces them after its last microbatch."""
+    return (runs.plan.zero_stage >= 2) & (runs.plan.pp == 1) & runs.software.reduces_every_microbatch
 
 
 def optimizer_parameters(runs: Runs, held: Held) -> Array:
@@ -139,9 +143,10 @@ def replication(runs: Runs) -> Replication:
 
 def sweeps(runs: Runs) -> tuple[Array, Array, Array]:
     """How often a step gathers weights going forward, gathers them going back, and reduces gradients."""
-    microbatches, regathers = runs.microbatches, gathers_every_microbatch(runs)
+    microbatches = runs.microbatches
+    forward_gathers = np.where(gathers_every_forward(runs), microbatches, 1)
     reductions = np.where(reduces_every_microbatch(runs), microbatches, 1)
-    return np.where(regathers, microbatches, 1), regathers * microbatches, reductions
+    return forward_gathers, gathers_every_backward(runs) * microbatches, reductions
 
 
 def exposed_time_s(runs: Runs, costs: Replication, forward_pass_s: Array, backward_pass_s: Array) -> Array:

@@ -63,7 +63,7 @@ def _setup_gaps(scenario: Scenario) -> Iterator[tuple[str, str]]:
         "offloading": set(plan.offload) - {"none"},
         "this pipeline schedule": set(plan.schedule) & {"gpipe", "zero_bubble"},
         "all-to-all overlap": scenario.model.moe_layers and plan.ep_overlap == (True,),
-        "an oversubscribed fabric": topology.oversubscription > 1,
+        "an oversubscribed fabric": max(topology.oversubscription, topology.spine_oversubscription) > 1,
         "GPUs joined by PCIe alone": scenario.scaleup_kind == "pcie" and topology.gpus > 1,
         "a lowered power limit": gpu.limit_w < gpu.tdp_w,
         "this cooling": scenario.cooling.name != "reference",

@@ -8,7 +8,7 @@ from rackcast.models.columns import Array
 from rackcast.models.kernels import HALF_BYTES
 from rackcast.models.network.placement import Group
 from rackcast.models.training import parameters
-from rackcast.models.training.routing import routed_tokens, sends_once_per_place
+from rackcast.models.training.routing import places_visited, routed_tokens, sends_once_per_place
 from rackcast.models.training.runs import Runs
 from rackcast.models.transfers import sm_contention, transfer_time_s
 
@@ -72,6 +72,14 @@ class TensorParallel:
         kinds = ("all_gather", "reduce_scatter", "all_reduce")
         return cls(runs, *(_priced(runs, "tp", kind, size_bytes, group) for kind in kinds))
 
+    def in_gemm_format(self) -> "TensorParallel":
+        """What feeds an fp8 or fp4 GEMM is cast before it is gathered. Sums stay in 16 bits."""
+        share, gather = self.runs.workload.gemm_element_bytes / HALF_BYTES, self.gather
+        if np.all(share == 1):
+            return self
+        cast = _priced(self.runs, "tp", "all_gather", gather.size_bytes * share, gather.group)
+        return replace(self, gather=cast)
+
     def entering(self, count: Array, projections: Array = 1) -> list[Exchange]:
         """Into column-parallel GEMMs: gather going forward, and reduce the input gradient going back."""
         plan, software, share = self.runs.plan, self.runs.software, self.runs.profile.tp_hidden_share
@@ -99,9 +107,8 @@ class TensorParallel:
 
 def logits_gather(runs: Runs) -> Exchange:
     size_bytes = runs.tokens * runs.model.vocab * HALF_BYTES
-    return _priced(runs, "tp", "all_gather", size_bytes, runs.group("tp")).called(
-        ~runs.software.splits_loss, 0
-    )
+    is_gathered = ~runs.software.splits_loss & (parameters.head_slices(runs) > 1)
+    return _priced(runs, "tp", "all_gather", size_bytes, runs.group("tp")).called(is_gathered, 0)
 
 
 def context_parallel(runs: Runs) -> list[Exchange]:
@@ -118,9 +125,8 @@ def context_parallel(runs: Runs) -> list[Exchange]:
 
 def _all_to_all_bytes(runs: Runs, group: Group) -> Array:
     """DeepEP sends a token once to each place that needs it, however many of its experts are there."""
-    top_k = np.maximum(runs.model.top_k, 1)
     places: Array = np.where(group.domains > 1, group.domains, group.ranks)
-    distinct_share = places * (1 - (1 - 1 / places) ** top_k) / top_k
+    distinct_share = places_visited(runs, places) / np.maximum(runs.model.top_k, 1)
     share = np.where(sends_once_per_place(runs), distinct_share, 1.0)
     return routed_tokens(runs) * runs.model.hidden * HALF_BYTES * share
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from rackcast.models import kernels
 from rackcast.models.columns import Array
-from rackcast.models.training.memory import stage_memory
-from rackcast.models.training.pipeline import Work
+from rackcast.models.training.memory import offloaded_bytes
+from rackcast.models.training.pipeline import Pipeline
+from rackcast.models.training.plans import ZERO_BUBBLE
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.stages import Stages, critical_stages, microbatches_in_flight
 from rackcast.models.transfers import host_copies_share_a_thread, host_copy_time_s
@@ -33,22 +34,21 @@ class OffloadTraffic:
 
 def offload_traffic(runs: Runs, stages: Stages) -> OffloadTraffic:
     """Weights come in for both passes; gradients come in and go out; activations go out and come back."""
-    offloaded = stage_memory(runs, stages).offloaded_bytes
-    weights, gradients, optimizer = (
-        offloaded.get(item, 0.0) for item in ("weights", "gradients", "optimizer")
-    )
-    saved = offloaded.get("activations", 0.0) / microbatches_in_flight(runs, stages)
+    offloaded = offloaded_bytes(runs, stages)
+    weights, gradients, optimizer = (offloaded[item] for item in ("weights", "gradients", "optimizer"))
+    saved = offloaded["activations"] / microbatches_in_flight(runs, stages)
     return OffloadTraffic(weights, saved, weights + gradients + saved, gradients, optimizer)
 
 
 @dataclass(frozen=True)
 class OffloadWaits:
-    forward_s: Array = 0.0  # in each microbatch
+    forward_s: Array = 0.0  # what each microbatch adds to the slowest stage's pace
     backward_s: Array = 0.0
+    usual_s: Array = 0.0  # how long a stage in the middle holds it up, which lengthens the bubble
     optimizer_s: Array = 0.0
 
 
-def offload_waits(runs: Runs, stage: Work) -> OffloadWaits:
+def offload_waits(runs: Runs, flow: Pipeline) -> OffloadWaits:
     """Copies run beside the pass that needs them. They cost what outlasts it, and their share of HBM."""
     if not np.any(runs.plan.offload):
         return OffloadWaits()
@@ -57,13 +57,23 @@ def offload_waits(runs: Runs, stage: Work) -> OffloadWaits:
     def exposed_s(in_bytes: Array, out_bytes: Array, cover_s: Array) -> Array:
         is_serial = host_copies_share_a_thread(runs.links)
         copied_bytes = np.where(is_serial, in_bytes + out_bytes, np.maximum(in_bytes, out_bytes))
-        copy_s = host_copy_time_s(runs.links, copied_bytes.max(axis=0))
-        hbm_s = kernels.elementwise(runs.device, (in_bytes + out_bytes).max(axis=0), launches=0).time_s
-        return np.maximum(copy_s - cover_s, hbm_s)
+        hbm_s = kernels.elementwise(runs.device, in_bytes + out_bytes, launches=0).time_s
+        return np.maximum(host_copy_time_s(runs.links, copied_bytes) - cover_s, hbm_s)
 
-    forward_s = exposed_s(traffic.forward_in_bytes, traffic.forward_out_bytes, stage.forward_s)
-    backward_s = exposed_s(
-        traffic.backward_in_bytes, traffic.backward_out_bytes, stage.time_s - stage.forward_s
+    # Zero-bubble takes the weight gradients out of the backward pass.
+    deferred_share = (runs.plan.schedule == ZERO_BUBBLE) * flow.mean.weight_gradient_s / flow.mean.time_s
+    stage_backward_s = np.maximum(flow.stage_time_s * (1 - deferred_share) - flow.stage_forward_s, 0)
+    forward_s = exposed_s(traffic.forward_in_bytes, traffic.forward_out_bytes, flow.stage_forward_s)
+    backward_s = exposed_s(traffic.backward_in_bytes, traffic.backward_out_bytes, stage_backward_s)
+    # A stage sends its result on before it waits for what it writes out.
+    holding_up_s = forward_s * (traffic.forward_in_bytes > 0) + backward_s
+    # With its waits, another stage may become the slowest.
+    added_s = np.maximum((flow.stage_time_s + forward_s + backward_s).max(axis=0) - flow.slowest.time_s, 0)
+    added_forward_s = np.minimum(forward_s.max(axis=0), added_s)
+    optimizer_bytes = traffic.optimizer_bytes.max(axis=0)
+    return OffloadWaits(
+        added_forward_s,
+        added_s - added_forward_s,
+        holding_up_s[len(holding_up_s) // 2],
+        exposed_s(optimizer_bytes, optimizer_bytes, 0.0),
     )
-    optimizer_s = exposed_s(traffic.optimizer_bytes, traffic.optimizer_bytes, 0.0)
-    return OffloadWaits(forward_s, backward_s, optimizer_s)

@@ -84,7 +84,7 @@ def _pass(runs: Runs, kernels: dict[str, KernelCost], calls: list[tuple[Exchange
 def _layer(runs: Runs, block: Kernels, traffic: list[Exchange], again: Repeated) -> Layer:
     cost = {name: _in_job(runs, name, value) for name, value in vars(block).items()}
     traffic = [
-        replace(x, backward_calls=x.backward_calls + again.exchanges * x.forward_calls) for x in traffic
+        replace(x, backward_calls=x.backward_calls + again.calls(x.axis) * x.forward_calls) for x in traffic
     ]
     forward_kernels = {name: cost[name] for name in ("gemm", "attention", "elementwise")}
     backward_kernels = {
@@ -100,11 +100,10 @@ def _layer(runs: Runs, block: Kernels, traffic: list[Exchange], again: Repeated)
 
     # The CPU runs ahead of the GPU, so the GPU waits only where issuing a layer takes longer than running it.
     gpu_s = forward.time_s + backward.time_s
+    kernel_launches = sum(x.launches for x in (*forward_kernels.values(), *backward_kernels.values()))
     host_s = (forward.launches + backward.launches) * runs.profile.host_launch_us * US
+    host_s = host_s + kernel_launches * launch_added_s(runs.links)
     host_s = host_s * np.where(runs.software.is_fused, 1.0, runs.shared.eager_launches)
-    host_s = host_s + sum(
-        x.launches for x in (*forward_kernels.values(), *backward_kernels.values())
-    ) * launch_added_s(runs.links)
     waiting_share = smooth_max(gpu_s, host_s) / gpu_s - 1
     for one_pass in (forward, backward):
         one_pass.parts_s["launch"] = waiting_share * one_pass.time_s
@@ -114,14 +113,14 @@ def _layer(runs: Runs, block: Kernels, traffic: list[Exchange], again: Repeated)
 
 def layer_costs(runs: Runs) -> dict[str, Layer]:
     """Under the keys `embedding`, `head`, and `dense` and `moe` where a model has such layers."""
-    model, tp = runs.model, TensorParallel.of(runs)
-    attention = operators.attention_block(runs)
+    model, ends = runs.model, TensorParallel.of(runs)
+    tp, attention = ends.in_gemm_format(), operators.attention_block(runs)
     attention_traffic = tp.entering(1, projections=3) + tp.leaving(1) + exchanges.context_parallel(runs)
-    head_traffic = tp.entering(1) + (
+    head_traffic = ends.entering(1) + (
         [] if np.all(runs.software.splits_loss) else [exchanges.logits_gather(runs)]
     )
     layers = {
-        "embedding": _layer(runs, operators.embedding_block(runs), tp.leaving(1), Repeated()),
+        "embedding": _layer(runs, operators.embedding_block(runs), ends.leaving(1), Repeated()),
         "head": _layer(runs, operators.head_block(runs), head_traffic, Repeated()),
     }
     if np.any(model.moe_layers < model.layers):

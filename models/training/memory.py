@@ -7,7 +7,7 @@ import numpy as np
 from rackcast.models.columns import Array
 from rackcast.models.kernels import HALF_BYTES
 from rackcast.models.training import data_parallel, parameters
-from rackcast.models.training.activations import activations
+from rackcast.models.training.activations import Activations, activations
 from rackcast.models.training.plans import GPIPE, OFFLOAD_ACTIVATIONS, OFFLOAD_OPTIMIZER, OFFLOAD_WEIGHTS
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.stages import Stages, critical_stages, microbatches_in_flight
@@ -46,12 +46,14 @@ def _state_bytes(runs: Runs, stages: Stages) -> dict[str, Array]:
     whole, shard = held.total, held.shard(runs)
     is_sharded = shard < whole
     in_use = np.minimum(RESIDENT_LAYERS * layer + parameters.embeddings(runs, stages), whole)
-    gathered = (zero == 3) * np.where(data_parallel.gathers_every_microbatch(runs), in_use, whole)
+    gathered = (zero == 3) * np.where(data_parallel.gathers_every_forward(runs), in_use, whole)
     accumulates = ~data_parallel.reduces_every_microbatch(runs) & (runs.microbatches > 1)
     unreduced = (zero >= 2) * np.where(accumulates, whole, np.minimum(layer, whole))
+    # A shard of the gradients is made from the whole, so the two don't peak together.
+    shards_kept = np.where(accumulates & is_sharded, 0.0, shard)
     return {
         "weights": np.where(zero == 3, shard, whole) * HALF_BYTES,
-        "gradients": np.where(zero >= 2, shard, whole) * software.gradient_bytes,
+        "gradients": np.where(zero >= 2, shards_kept, whole) * software.gradient_bytes,
         "optimizer": np.where(zero >= 1, shard, whole) * software.optimizer_bytes,
         "unsharded": is_sharded * (gathered * HALF_BYTES + unreduced * software.reduction_bytes),
     }
@@ -71,37 +73,45 @@ def _offload(runs: Runs, stages: Stages, items_bytes: dict[str, Array], in_fligh
     return {item: items_bytes[item] * share for item, share in shares.items()}
 
 
-def _freed_bytes(runs: Runs, working_bytes: Array, unsharded_bytes: Array) -> Array:
-    shared = runs.shared
-    # A collective's buffer is freed only when the GPU gets there, so buffers pile up as the CPU runs ahead.
-    # A pipeline's receives hold the CPU back.
-    gathered_activations = (
-        ((runs.plan.tp > 1) & (runs.plan.pp == 1)) * runs.tokens * runs.model.hidden * HALF_BYTES
-    )
+def _freed_bytes(runs: Runs, working_bytes: Array, unsharded_bytes: Array, in_flight: Array) -> Array:
+    """Blocks that are free at the peak, but that the allocator keeps."""
+    plan, shared, software = runs.plan, runs.shared, runs.software
+    # Buffers pile up as the CPU runs ahead, microbatch after microbatch. A pipeline's receives hold it back.
+    runs_ahead = (plan.tp > 1) & (plan.pp == 1) & (runs.microbatches > 1)
+    late_tokens = shared.cached_activations * runs_ahead * runs.tokens
+    late_tokens = late_tokens + shared.cached_sends * (plan.pp > 1) * in_flight * runs.residual_tokens
     gathered_weights = np.minimum(unsharded_bytes, parameters.largest_layer(runs) * HALF_BYTES)
     return (
         shared.cached_transients * working_bytes
-        + shared.cached_activations * gathered_activations
+        + software.frees_buffers_late * late_tokens * runs.model.hidden * HALF_BYTES
         + shared.cached_weights * gathered_weights
     )
 
 
+def _held_bytes(runs: Runs, stages: Stages, one: Activations, in_flight: Array) -> dict[str, Array]:
+    microbatch_bytes = stages.dense_layers * one.dense_layer_bytes + stages.moe_layers * one.moe_layer_bytes
+    return _state_bytes(runs, stages) | {"activations": in_flight * microbatch_bytes}
+
+
+def offloaded_bytes(runs: Runs, stages: Stages) -> dict[str, Array]:
+    in_flight = microbatches_in_flight(runs, stages)
+    return _offload(runs, stages, _held_bytes(runs, stages, activations(runs), in_flight), in_flight)
+
+
 def stage_memory(runs: Runs, stages: Stages) -> StageMemory:
     one, in_flight = activations(runs), microbatches_in_flight(runs, stages)
-    microbatch_bytes = stages.dense_layers * one.dense_layer_bytes + stages.moe_layers * one.moe_layer_bytes
-    items = _state_bytes(runs, stages) | {"activations": in_flight * microbatch_bytes}
+    items = _held_bytes(runs, stages, one, in_flight)
     offloaded = _offload(runs, stages, items, in_flight) if np.any(runs.plan.offload) else {}
     items |= {item: items[item] - size_bytes for item, size_bytes in offloaded.items()}
     # The loss is done before the first layer's backward pass starts, so only the larger counts.
     logits_held = stages.is_last * np.where(runs.plan.schedule == GPIPE, (1 + runs.microbatches) / 2, 1)
-    items["working"] = (
-        np.maximum(one.working_bytes, logits_held * one.logits_bytes) + runs.shared.workspace_gib * GIB
-    )
+    working_bytes = np.maximum(one.working_bytes, logits_held * one.logits_bytes)
+    items["working"] = working_bytes + runs.shared.workspace_gib * GIB
     items["fragmentation"] = runs.shared.fragmentation * items["activations"]
     if np.any(runs.links.pad_buffer_bytes):
         items["pad_buffer"] = np.zeros_like(items["working"]) + runs.links.pad_buffer_bytes
     # Freed blocks stay reserved, but are given back before the allocator gives up.
-    freed_bytes = _freed_bytes(runs, one.working_bytes, items["unsharded"])
+    freed_bytes = _freed_bytes(runs, one.working_bytes, items["unsharded"], in_flight)
     items["cached"] = np.minimum(freed_bytes, np.maximum(usable_bytes(runs) - sum(items.values()), 0))
     return StageMemory(items, offloaded)
 

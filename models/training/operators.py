@@ -18,7 +18,7 @@ BACKWARD_TRAFFIC = 1.5  # a backward kernel reads the gradient and the saved inp
 # Bytes for each attention score without FlashAttention: softmax, then dropout and its mask.
 SCORE_FORWARD_BYTES, SCORE_BACKWARD_BYTES = 9, 11
 # Bytes moved for each logit. In fp32: a cast, then max, subtract, exp, sum and divide, and back again.
-LOSS_TRAFFIC_BYTES = {"fused": 8, "eager": 18, "eager_fp32": 48}
+LOSS_TRAFFIC_BYTES = {"fused": 8, "eager": 18, "eager_fp32": 48, "torch_fp32": 40}
 # Assumed: kernels for the router's softmax, top-k, counts, sorts and balancing loss.
 ROUTING_LAUNCHES = 12
 # These lack the asynchronous matrix units that later kernels exploit, so FlashAttention-2 is their best.
@@ -61,8 +61,12 @@ def _linear(
     *,
     groups: Array = 1,
     half_precision: bool = False,
+    cast_shares: tuple[Array, Array] = (1.0, 1.0),
 ) -> Kernels:
-    """A projection's three GEMMs, the casts that feed them, and the accumulation of its gradient."""
+    """A projection's three GEMMs, the casts that feed them, and the accumulation of its gradient.
+
+    A GPU casts only `cast_shares` of the input and of the output's gradient, where it gathers the rest.
+    """
     device = runs.device
     element_bytes = HALF_BYTES if half_precision else runs.workload.gemm_element_bytes
 
@@ -72,13 +76,14 @@ def _linear(
     is_cast = element_bytes < HALF_BYTES
     # Each cast also writes a transposed copy, for the weight gradient.
     cast_bytes = is_cast * groups * tokens * (device.rates.cast_bytes + 1) * runs.shared.cast_passes
-    accumulated_bytes = groups * inputs * outputs * runs.software.gradient_bytes
+    accumulated_bytes = groups * inputs * outputs * runs.software.accumulation_traffic_bytes
+    input_bytes, gradient_bytes = cast_bytes * inputs * cast_shares[0], cast_bytes * outputs * cast_shares[1]
     return Kernels(
         gemm=product(tokens, outputs, inputs),
         input_gradient=product(tokens, inputs, outputs),
         weight_gradient=product(outputs, inputs, tokens),
-        elementwise=kernels.elementwise(device, cast_bytes * inputs, is_cast),
-        elementwise_backward=kernels.elementwise(device, cast_bytes * outputs + accumulated_bytes, is_cast),
+        elementwise=kernels.elementwise(device, input_bytes, is_cast),
+        elementwise_backward=kernels.elementwise(device, gradient_bytes + accumulated_bytes, is_cast),
     )
 
 
@@ -89,6 +94,7 @@ def _fused_attention(runs: Runs, heads: Heads, window: Array) -> Kernels:
     is_flash2 = (runs.software.attention_kernel == "flash2") & ~np.isin(
         runs.device.gpu.architecture, FLASH2_IS_TUNED
     )
+    slowdown = np.where(runs.software.attention_kernel == "early", runs.shared.early_attention_slowdown, 1.0)
     pieces = kernels.mean_visible_keys(seq_len, seq_len, window=window) / kernels.mean_visible_keys(
         piece, piece, window=window
     )
@@ -104,7 +110,7 @@ def _fused_attention(runs: Runs, heads: Heads, window: Array) -> Kernels:
             backward=backward,
             flash2=is_flash2,
         )
-        total: KernelCost = piece_cost * pieces
+        total: KernelCost = piece_cost.slowed(slowdown) * pieces
         return total
 
     # Each further piece's output is merged into a running one, and its gradients added to running sums.
@@ -151,9 +157,9 @@ def attention_block(runs: Runs) -> Kernels:
     depth = np.where(
         model.is_mla, model.qkv_up_parameters / (model.query_width + model.key_value_width), model.hidden
     )
-    block = _linear(runs, tokens, depth, qkv_width) + _linear(
-        runs, tokens, model.context_width / tp, model.hidden
-    )
+    own_share = runs.residual_tokens / tokens
+    block = _linear(runs, tokens, depth, qkv_width, cast_shares=(own_share, 1.0))
+    block += _linear(runs, tokens, model.context_width / tp, model.hidden, cast_shares=(1.0, own_share))
     if np.any(model.is_mla):
         down = _linear(runs, runs.residual_tokens, model.hidden, np.maximum(model.latent_width, 1))
         block += (down + _pointwise(runs, 2 * tokens * qkv_width, 4)).times(model.is_mla)
@@ -162,15 +168,16 @@ def attention_block(runs: Runs) -> Kernels:
     return block + _pointwise(runs, norms + rotary, 6) + _attention_core(runs)
 
 
-def _mlp(runs: Runs, tokens: Array, width: Array, experts: Array = 1) -> Kernels:
+def _mlp(runs: Runs, tokens: Array, width: Array, experts: Array = 1, own_share: Array = 1.0) -> Kernels:
     hidden, matrices = runs.model.hidden, runs.model.mlp_matrices
-    up = _linear(runs, tokens, hidden, (matrices - 1) * width, groups=experts)
-    down = _linear(runs, tokens, width, hidden, groups=experts)
+    up = _linear(runs, tokens, hidden, (matrices - 1) * width, groups=experts, cast_shares=(own_share, 1.0))
+    down = _linear(runs, tokens, width, hidden, groups=experts, cast_shares=(1.0, own_share))
     return up + _pointwise(runs, experts * tokens * matrices * width, 1) + down
 
 
 def dense_mlp_block(runs: Runs) -> Kernels:
-    return _mlp(runs, runs.tokens, runs.model.ffn_hidden / runs.plan.tp)
+    width = runs.model.ffn_hidden / runs.plan.tp
+    return _mlp(runs, runs.tokens, width, own_share=runs.residual_tokens / runs.tokens)
 
 
 def moe_block(runs: Runs) -> Kernels:
@@ -205,9 +212,8 @@ def embedding_block(runs: Runs) -> Kernels:
     """The look-up, and a backward pass that builds and accumulates a dense gradient."""
     model = runs.model
     gather = kernels.elementwise(runs.device, 2 * runs.tokens * model.hidden * HALF_BYTES)
-    gradient_bytes = (
-        model.embedding_parameters / runs.plan.tp * 2 * (HALF_BYTES + runs.software.gradient_bytes)
-    )
+    held = model.embedding_parameters / parameters.embedding_slices(runs)
+    gradient_bytes = held * 2 * (HALF_BYTES + runs.software.gradient_bytes)
     return Kernels(
         elementwise=gather,
         elementwise_backward=gather + kernels.elementwise(runs.device, gradient_bytes, 2),
@@ -215,12 +221,14 @@ def embedding_block(runs: Runs) -> Kernels:
 
 
 def local_logits(runs: Runs) -> Array:
-    return runs.tokens * runs.model.vocab / np.where(runs.software.splits_loss, runs.plan.tp, 1)
+    slices = np.where(runs.software.splits_loss, parameters.head_slices(runs), 1)
+    return runs.tokens * runs.model.vocab / slices
 
 
 def head_block(runs: Runs) -> Kernels:
     """The output projection and the loss."""
-    head = _linear(runs, runs.tokens, runs.model.hidden, runs.model.vocab / runs.plan.tp, half_precision=True)
-    loss_bytes = local_logits(runs) * look_up(LOSS_TRAFFIC_BYTES, runs.software.loss)
+    width = runs.model.vocab / parameters.head_slices(runs)
+    head = _linear(runs, runs.tokens, runs.model.hidden, width, half_precision=True)
+    loss_bytes = local_logits(runs) * look_up(LOSS_TRAFFIC_BYTES, runs.software.loss_kernel)
     half = kernels.elementwise(runs.device, loss_bytes / 2, 4)
     return head + Kernels(elementwise=half, elementwise_backward=half)

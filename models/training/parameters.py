@@ -52,14 +52,21 @@ def largest_layer(runs: Runs) -> Array:
     return np.where(runs.model.moe_layers > 0, moe_layer(runs).total, dense_layer(runs).total)
 
 
+def embedding_slices(runs: Runs) -> Array:
+    return np.where(runs.software.splits_embedding, runs.plan.tp, 1)
+
+
+def head_slices(runs: Runs) -> Array:
+    return np.where(runs.software.always_splits_head | runs.plan.sequence_parallel, runs.plan.tp, 1)
+
+
 def embeddings(runs: Runs, stages: Stages) -> Array:
     """Tied embeddings are stored once only where the first stage is also the last."""
     model = runs.model
-    copies = (
-        1.0 * stages.is_first + stages.is_last - (stages.is_first & stages.is_last & model.tied_embeddings)
-    )
+    has_own_head = stages.is_last & ~(stages.is_first & model.tied_embeddings)
+    copies = stages.is_first / embedding_slices(runs) + has_own_head / head_slices(runs)
     positions = stages.is_first * (model.learned_positions * model.hidden)
-    return copies * (model.embedding_parameters / runs.plan.tp) + positions
+    return copies * model.embedding_parameters + positions
 
 
 def on_stages(runs: Runs, stages: Stages) -> Held:

@@ -88,12 +88,21 @@ def _exposed_sends_s(runs: Runs, slowest: Work, whole: Work) -> Array:
     # Filling and draining go round the ring once for each virtual stage, with nothing to hide behind.
     ends_s = 2 * (plan.pp * plan.vpp - 1) * send_s
     has_slack = (plan.schedule == INTERLEAVED) | (plan.schedule == GPIPE)
-    return (runs.microbatches - 1) * np.where(has_slack, overlapped_s, blocking_s) + ends_s
+    each_s = np.where(has_slack, overlapped_s, blocking_s)
+    each_s = np.where(runs.software.overlaps_sends, each_s, np.maximum(each_s, total_s))
+    return (runs.microbatches - 1) * each_s + ends_s
+
+
+def _stage_times_s(stages: Stages, work: dict[str, Work]) -> tuple[Array, Array]:
+    """One microbatch on each stage: its forward pass, and both passes."""
+    counts = layer_counts(stages)
+    forward_s = sum(counts[kind] * work[kind].forward_s for kind in work)
+    return forward_s, sum(counts[kind] * work[kind].time_s for kind in work)
 
 
 def _one_f_one_b_s(runs: Runs, stages: Stages, work: dict[str, Work], whole: Work) -> Array:
     """Through each stage runs a path: fill, all of its own work, and two waits for the stages after it."""
-    counts, first_moe_layer = layer_counts(stages), runs.model.layers - runs.model.moe_layers
+    first_moe_layer = runs.model.layers - runs.model.moe_layers
     dense_before = np.minimum(stages.layers_before, first_moe_layer)
     before = {
         "embedding": stages.index > 0,
@@ -101,8 +110,7 @@ def _one_f_one_b_s(runs: Runs, stages: Stages, work: dict[str, Work], whole: Wor
         "moe": stages.layers_before - dense_before,
     }
     before_s = sum(before.get(kind, 0) * work[kind].time_s for kind in work)
-    time_s = sum(counts[kind] * work[kind].time_s for kind in work)
-    forward_s = sum(counts[kind] * work[kind].forward_s for kind in work)
+    forward_s, time_s = _stage_times_s(stages, work)
     after_s = whole.time_s - before_s - time_s
     # Forwards fill the wait for the first microbatch to come back, and backwards the wait for the last.
     spare = np.minimum(runs.plan.pp - 1 - stages.index, runs.microbatches - 1)
@@ -128,6 +136,8 @@ def _bubble_s(runs: Runs, slowest: Work, whole: Work) -> Array:
 class Pipeline:
     slowest: Work  # one microbatch on the slowest stage
     mean: Work  # and on the average stage
+    stage_forward_s: Array  # one microbatch on each of the critical stages
+    stage_time_s: Array
     sends_s: Array
     bubble_s: Array
     time_s: Array
@@ -144,7 +154,8 @@ def _pipeline(runs: Runs) -> Pipeline:
         first, *rest = (work[kind].times(count[kind]) for kind in work)
         return sum(rest, first)
 
-    at = np.argmax(sum(counts[kind] * work[kind].time_s for kind in work), axis=0)[None]
+    stage_forward_s, stage_time_s = _stage_times_s(stages, work)
+    at = np.argmax(stage_time_s, axis=0)[None]
     slowest = total({kind: np.take_along_axis(count, at, axis=0)[0] for kind, count in counts.items()})
     whole = total(
         {"embedding": 1, "dense": model.layers - model.moe_layers, "moe": model.moe_layers, "head": 1}
@@ -157,7 +168,8 @@ def _pipeline(runs: Runs) -> Pipeline:
     )
     bubble_s = np.where(runs.plan.pp > 1, np.maximum(bubble_s, 0), 0.0)
     time_s = busy_s + sends_s + bubble_s
-    return Pipeline(slowest, whole.times(1 / runs.plan.pp), sends_s, bubble_s, time_s)
+    mean = whole.times(1 / runs.plan.pp)
+    return Pipeline(slowest, mean, stage_forward_s, stage_time_s, sends_s, bubble_s, time_s)
 
 
 def pipeline(runs: Runs) -> Pipeline:

@@ -17,6 +17,7 @@ class Policy:
     attention_core: Array
     elementwise: Array
     alternate_gemms: Array
+    moe_layer: Array
 
 
 def policy(runs: Runs) -> Policy:
@@ -28,6 +29,7 @@ def policy(runs: Runs) -> Policy:
         attention_core=selective & (style == "attention_core") & ~is_cheap,
         elementwise=selective & ((style == "elementwise") | is_cheap),
         alternate_gemms=selective & (style == "alternate_gemms"),
+        moe_layer=selective & (style == "moe_layer"),
     )
 
 
@@ -38,7 +40,11 @@ class Repeated:
     gemm: Array = 0.0
     attention: Array = 0.0
     elementwise: Array = 0.0
-    exchanges: Array = 0.0
+    exchanges: Array = 0.0  # of TP and CP
+    dispatches: Array = 0.0
+
+    def calls(self, axis: str) -> Array:
+        return self.dispatches if axis == "ep" else self.exchanges
 
 
 def repeated(runs: Runs, is_moe: bool) -> Repeated:
@@ -52,10 +58,12 @@ def repeated(runs: Runs, is_moe: bool) -> Repeated:
     skipped = runs.software.recompute_stops_early * one_matrix / weights * (not is_moe)
     # Keeping every other product (Q, V, gate, down) leaves K, the output projection and up to repeat.
     alternate = (model.hidden * (model.key_value_width / 2 + model.context_width) + one_matrix) / weights
+    experts = is_moe * model.mlp_matrices * one_matrix / weights
     return Repeated(
-        gemm=kind.full * (1 - skipped) + kind.alternate_gemms * alternate,
+        gemm=kind.full * (1 - skipped) + kind.alternate_gemms * alternate + kind.moe_layer * experts,
         attention=1.0 * (kind.full | kind.attention_core),
-        elementwise=1.0 * (kind.full | kind.elementwise | kind.alternate_gemms),
+        elementwise=1.0 * (kind.full | kind.elementwise | kind.alternate_gemms | kind.moe_layer),
         # Of TP's collectives, the gathers are repeated and the reduced outputs kept.
         exchanges=np.where(kind.full, 1.0, 0.5 * kind.alternate_gemms * (not is_moe)),
+        dispatches=1.0 * (kind.full | kind.moe_layer),
     )

@@ -27,6 +27,16 @@ def sends_once_per_place(runs: Runs) -> Array:
     return (runs.software.dispatcher != "all_to_all") & (runs.workload.routing != "token_drop")
 
 
+def places_visited(runs: Runs, places: Array) -> Array:
+    """Over how many of so many equal parts of the experts a token's choices spread, on average."""
+    model = runs.model
+    # Group-limited routing closes a place to a token when it passes over every group there.
+    groups_in_place = np.maximum(model.expert_groups / places, 1)
+    closed_share = (1 - model.groups_per_token / model.expert_groups) ** groups_in_place
+    open_places = np.maximum(places * (1 - closed_share), 1)
+    return open_places * (1 - (1 - 1 / open_places) ** np.maximum(model.top_k, 1))
+
+
 def routed_tokens(runs: Runs) -> Array:
     """Token copies that the busiest GPU receives for its experts, before expert slices share theirs."""
     return runs.tokens / runs.plan.tp * runs.model.top_k * imbalance(runs) * runs.expert_load

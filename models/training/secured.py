@@ -46,8 +46,9 @@ def _stage_cipher_bytes(runs: Runs) -> Array:
                 ("all_reduce", sync.reduce_bytes),
             )
         )
-        sharded = (forward_gathers + backward_gathers) * gather + reductions * scatter
-        sync_bytes = sync_bytes + np.where(plan.zero_stage == 0, reductions * reduce, sharded)
+        gathers = (plan.zero_stage > 0) * (forward_gathers + backward_gathers)
+        reduction = np.where(data_parallel.scatters(runs), scatter, reduce)
+        sync_bytes = sync_bytes + gathers * gather + reductions * reduction
     return np.max(runs.microbatches * microbatch_bytes + sync_bytes, axis=0)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rackcast.models.columns import Array
-from rackcast.models.kernels import KernelCost, mean_visible_keys
+from rackcast.models.kernels import TINY, KernelCost, mean_visible_keys
 from rackcast.models.training import data_parallel, host_traffic
 from rackcast.models.training.layers import PARTS
 from rackcast.models.training.pipeline import pipeline
@@ -29,21 +29,25 @@ class Step:
 def step_time(runs: Runs) -> Step:
     flow, replication = pipeline(runs), data_parallel.replication(runs)
     microbatches, stage = runs.microbatches, flow.slowest
-    waits = host_traffic.offload_waits(runs, stage)
+    waits = host_traffic.offload_waits(runs, flow)
     # DP traffic also hides behind the waits for offloaded data.
     passes_s = (stage.forward_s + waits.forward_s, stage.time_s - stage.forward_s + waits.backward_s)
     # One cipher serves all of a GPU's transfers, so gradients can't hide behind the layers' own traffic.
     free_share = np.maximum(1 - transfers_share_a_cipher(runs.links) * stage.transfer_s / stage.time_s, 0)
+    dp_s = data_parallel.exposed_time_s(runs, replication, *(free_share * pass_s for pass_s in passes_s))
+    forward_gathers, backward_gathers, reductions = data_parallel.sweeps(runs)
+    regathering_s = backward_gathers * replication.gather_s
+    sync_s = forward_gathers * replication.gather_s + regathering_s + reductions * replication.reduce_s
+    # What each microbatch waits for makes every stage slower, and so the bubble longer.
+    waiting_s = waits.usual_s + dp_s * regathering_s / (sync_s + TINY) / microbatches
     breakdown_s = dict(zip(PARTS, microbatches * stage.parts_s, strict=True)) | {
         "pp": flow.sends_s,
-        "bubble": flow.bubble_s,
-        "dp": data_parallel.exposed_time_s(runs, replication, *(free_share * pass_s for pass_s in passes_s)),
+        "bubble": flow.bubble_s * (1 + waiting_s / stage.time_s),
+        "dp": dp_s,
         "optimizer": replication.optimizer.time_s,
         "offload": microbatches * (waits.forward_s + waits.backward_s) + waits.optimizer_s,
         "host": runs.shared.step_overhead_ms * MS + host_traffic.input_time_s(runs),
     }
-    forward_gathers, backward_gathers, reductions = data_parallel.sweeps(runs)
-    sync_s = (forward_gathers + backward_gathers) * replication.gather_s + reductions * replication.reduce_s
     return Step(
         time_s=sum(breakdown_s.values()),
         breakdown_s=breakdown_s,

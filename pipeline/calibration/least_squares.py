@@ -45,6 +45,11 @@ def _bounds(spec: type[Spec], name: str) -> tuple[float, float]:
     return float(low), float(high)  # type: ignore[arg-type]
 
 
+def _spread(spec: type[Spec], name: str) -> float:
+    extra: Any = spec.model_fields[name].json_schema_extra or {}
+    return float(extra.get("spread", 1))
+
+
 class _Offsets(Generic[Rates]):
     """A block's unknowns: one for each parameter and node of the hierarchy, in units of its spread."""
 
@@ -56,6 +61,8 @@ class _Offsets(Generic[Rates]):
         spec = type(block.start(self.nodes[0]))
         self.low, self.high = np.array([_bounds(spec, name) for name in block.names]).T
         self.log_range = np.log(self.high / self.low)
+        # At the middle of the range, an offset of one then moves a value by its spread.
+        self.gain = 4 * np.array([_spread(spec, name) for name in block.names])
         self.row_reach, self.row_start = self._reach(block.lineages), self._start(block.lineages)
 
     def _reach(self, lineages: Sequence[Lineage]) -> Array:
@@ -71,7 +78,7 @@ class _Offsets(Generic[Rates]):
     def _values(self, unknowns: Array, reach: Array, start: Array) -> Array:
         """Offsets act on the logit of a value's place between its bounds, so it never leaves them."""
         place = np.clip(np.log(start / self.low) / self.log_range, 1e-3, 1 - 1e-3)
-        logit = np.log(place / (1 - place)) + 4 * reach @ unknowns.reshape(len(self.nodes), -1)
+        logit = np.log(place / (1 - place)) + self.gain * (reach @ unknowns.reshape(len(self.nodes), -1))
         return self.low * np.exp(self.log_range / (1 + np.exp(-logit)))
 
     def row_values(self, unknowns: Array) -> Array:
@@ -80,7 +87,7 @@ class _Offsets(Generic[Rates]):
     def slopes(self, values: Array) -> Array:
         """The change in each value's logarithm for a unit of offset."""
         place = np.log(values / self.low) / self.log_range
-        return 4 * self.log_range * place * (1 - place)
+        return self.gain * self.log_range * place * (1 - place)
 
     def specs(self, unknowns: Array) -> dict[str, Rates]:
         values = self._values(unknowns, self._reach(self.nodes), self._start(self.nodes))

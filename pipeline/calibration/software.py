@@ -1,6 +1,7 @@
 """Fits each framework's profile to step times and memory, on top of the kernel and network fits."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rackcast.models.columns import Array, Columns, take
+from rackcast.models.specs.base import Spec
 from rackcast.models.specs.calibration import (
     GENERIC,
     ArchitectureRates,
@@ -30,6 +32,7 @@ MEMORY_PARAMETERS = (
     "fragmentation",
     "cached_transients",
     "cached_activations",
+    "cached_sends",
     "cached_weights",
     "workspace_gib",
     "runtime_gib",
@@ -63,15 +66,27 @@ def _lineage(run: Run) -> Lineage:
     return tuple(dict.fromkeys((GENERIC, software.family, software.name)))
 
 
+@dataclass(frozen=True)
+class _Aim:
+    """What one fit explains, and the parameters that it moves for that."""
+
+    residuals: Callable[[Runs, Columns, pd.DataFrame], Array]
+    moves: Callable[[str], bool]
+
+
+_TIME = _Aim(_time_residuals, lambda name: name not in MEMORY_PARAMETERS)
+_MEMORY = _Aim(_memory_residuals, lambda name: name in MEMORY_PARAMETERS)
+
+
 def _fit(
-    rows: pd.DataFrame, listed: list[Run], start: SoftwareFit, leaves_only: bool, for_memory: bool
+    aim: _Aim, rows: pd.DataFrame, listed: list[Run], start: SoftwareFit, leaves_only: bool
 ) -> SoftwareFit:
     if not listed:
         return start
     runs, logged = Runs.of(*(run.scenario for run in listed)), Columns(listed)
 
-    def free(spec: type[SoftwareRates | StepRates]) -> list[str]:
-        return [name for name in spec.model_fields if (name in MEMORY_PARAMETERS) == for_memory]
+    def free(spec: type[Spec]) -> list[str]:
+        return [name for name in spec.model_fields if aim.moves(name)]
 
     def profile_of(line: Lineage) -> SoftwareRates:
         return start.profile(line[-1], line[min(1, len(line) - 1)])
@@ -81,9 +96,8 @@ def _fit(
     }
     if not leaves_only:
         blocks["shared"] = Block(free(StepRates), [(GENERIC,)] * len(listed), lambda _: start.shared)
-    if not for_memory:
+    if names := free(ArchitectureRates):
         lineages = [(run.scenario.hardware.architecture,) for run in listed]
-        names = list(ArchitectureRates.model_fields)
         blocks["architecture"] = Block(names, lineages, lambda line: start.architecture(line[0]), leaves_only)
     started = replace(
         runs,
@@ -105,7 +119,7 @@ def _fit(
                 k: np.where(is_reference, 1.0, v) for k, v in values["architecture"].items()
             }
         trial = replace(table, **{name: getattr(table, name).with_values(**values[name]) for name in values})
-        return (_memory_residuals if for_memory else _time_residuals)(trial, kinds, observed)
+        return aim.residuals(trial, kinds, observed)
 
     fitted = fit(blocks, residuals, groups.weights(rows, groups.run_groups(rows)), stacks=True)
     return SoftwareFit(
@@ -121,8 +135,8 @@ def fit_runs(
     """`runs` holds each row's `Run`. Time is fitted first, then memory; no parameter affects both."""
     has_time = rows["step_time_s"] > 0
     has_memory = (rows["peak_memory_gib"] > 0) | rows["status"].isin(["ok", "oom"])
-    timed = _fit(rows[has_time], list(runs[has_time]), start, leaves_only, for_memory=False)
-    return _fit(rows[has_memory], list(runs[has_memory]), timed, leaves_only, for_memory=True)
+    timed = _fit(_TIME, rows[has_time], list(runs[has_time]), start, leaves_only)
+    return _fit(_MEMORY, rows[has_memory], list(runs[has_memory]), timed, leaves_only)
 
 
 def fit_software(

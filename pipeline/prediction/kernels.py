@@ -77,11 +77,7 @@ def time_us(device: Device, rows: Columns) -> Array:
     heads = Heads(rows.heads, rows.kv_heads, rows.head_dim, rows.head_dim)
     product = (device, rows.m, rows.n, rows.k, rows.element_bytes)
     costs = {
-        "gemm": np.where(
-            rows.bare,
-            kernels.gemm(*product, groups=rows.groups, casts_input=False).time_s,
-            kernels.gemm(*product, groups=rows.groups).time_s,
-        ),
+        "gemm": kernels.gemm(*product, groups=rows.groups, casts_input=~rows.bare).time_s,
         "attention_decode": kernels.decode_attention(
             device, rows.batch, rows.seq_len, heads, rows.element_bytes
         ).time_s,

@@ -7,13 +7,13 @@ from typing import Any, TypeVar, get_args
 
 import pandas as pd
 
-from rackcast.models.errors import InputError, suggest
+from rackcast.models.errors import InputError, letters_of, respelt, suggest
 from rackcast.models.specs.calibration import GENERIC, Calibration
 from rackcast.models.specs.gpu import Gpu
 from rackcast.models.specs.model import Model
 from rackcast.models.specs.software import Software
 from rackcast.models.specs.topology import FabricKind
-from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
+from rackcast.pipeline.config.catalogue import Catalogue, packaged_catalogue
 from rackcast.pipeline.config.validation import validated
 from rackcast.traces import measured
 
@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 # Names of scale-up links: a row with one of these says nothing about scale-out.
 SCALEUP_NAMES = ("nvswitch", "nvlink", "nvl72", "xgmi_mesh", "xgmi", "pcie")
+UNTABULATED_KEYS = ("sliding_window", "sliding_layers", "expert_groups", "groups_per_token")
 
 
 class PredictionWarning(UserWarning):
@@ -66,10 +67,6 @@ def fabric_of(row: Row) -> Row:
     return {"fabric": name}
 
 
-def _plain(name: str) -> str:
-    return name.lower().replace("-", "_").replace(" ", "_")
-
-
 @cache
 def _measured_models() -> dict[str, Row]:
     return {row["model"]: row for row in records(measured.load("models")).values()}
@@ -84,7 +81,7 @@ class Names:
         calibration: Calibration | None = None,
         models: pd.DataFrame | None = None,
     ) -> None:
-        self.catalogue = catalogue or open_catalogue()
+        self.catalogue = catalogue or packaged_catalogue()
         self.calibration = calibration or validated(
             Calibration, self.catalogue.definition("calibration", "default")
         )
@@ -99,7 +96,8 @@ class Names:
         return validated(Gpu, self.catalogue.definition("hardware", name))
 
     def _model(self, name: str) -> Model:
-        choices = self.catalogue.files("model")
+        choices = self.catalogue.names("model")
+        name = name if name in self._model_rows else respelt(name, {*choices, *self._model_rows})
         choice = validated(Model, self.catalogue.definition("model", name)) if name in choices else None
         if name not in self._model_rows:
             if choice is None:
@@ -111,15 +109,15 @@ class Names:
         row = self._model_rows[name]
         shape = {"kv_heads": row["heads"], "head_dim": row["hidden"] // max(row["heads"], 1)}
         listed = validated(Model, shape | given(row, *Model.model_fields) | {"name": name})
-        # A table has no column for sliding windows, so a choice of the same size says more.
+        # A table may have no column for these, so a choice of the same size says more.
         if choice and (name not in self._own_models or choice.parameters == listed.parameters):
-            return listed.changed(sliding_window=choice.sliding_window, sliding_layers=choice.sliding_layers)
+            return listed.changed(**{key: row.get(key, getattr(choice, key)) for key in UNTABULATED_KEYS})
         return listed
 
     def _software(self, name: str, kind: str = "training", fallback: str = GENERIC) -> Software:
-        for choice in self.catalogue.files("software"):
+        for choice in sorted(self.catalogue.names("software")):
             software = validated(Software, self.catalogue.definition("software", choice))
-            if software.kind == kind and _plain(name) in map(_plain, (software.name, *software.aliases)):
+            if software.kind == kind and letters_of(name) in map(letters_of, (software.name, *software.aliases)):
                 return software
         if name:
             warnings.warn(

@@ -15,6 +15,7 @@ from rackcast.models.training.stages import critical_stages
 from rackcast.models.training.step import step_time
 from rackcast.models.units import GIB
 from rackcast.pipeline.config.validation import validated
+from rackcast.pipeline.prediction.recipes import routing_of, software_of, with_enough_recomputation
 from rackcast.pipeline.prediction.rows import Names, Row, each_row, fabric_of, given, with_errors
 
 PLAN_COLUMNS = (
@@ -39,11 +40,8 @@ class Run:
 def scenario_of(row: Row, names: Names) -> Scenario:
     row = row | {key: ours[row[key]] for key, ours in SPELLINGS.items() if row.get(key) in ours}
     model = names.model(row["model"])
-    software = dict(names.software(row.get("framework", ""))) | given(
-        row, "flash_attention", "compiled", "dispatcher"
-    )
-    if row.get("software_year", np.inf) < software["tuned_attention_year"]:
-        software["attention_kernel"] = "flash2"
+    software = software_of(row, names)
+    row = row | routing_of(row, software)
     plan = given(row, *PLAN_COLUMNS)
     if not model.moe_layers:
         plan.pop("etp", None)  # tables differ on what they write where there are no experts
@@ -59,7 +57,7 @@ def scenario_of(row: Row, names: Names) -> Scenario:
     }
     scenario = validated(Scenario, tree)
     rules.check(scenario)
-    return scenario
+    return with_enough_recomputation(scenario)
 
 
 def run_of(row: Row, names: Names) -> Run:

@@ -171,6 +171,8 @@ def _mlp(config: _Config, layers: int, hidden: int) -> dict[str, object]:
         "ffn_hidden": ffn_hidden,
         "experts": experts,
         "top_k": config.count("num_experts_per_tok", "experts_per_token", "top_k_experts"),
+        "expert_groups": max(config.count("n_group", default=1), 1),
+        "groups_per_token": max(config.count("topk_group", default=1), 1),
         "expert_ffn_hidden": expert_hidden,
         "shared_expert_ffn_hidden": config.count("shared_expert_intermediate_size", default=shared_hidden),
         "dense_layers": layers - _moe_layers(config, layers),

@@ -8,6 +8,7 @@ import pandas as pd
 from rackcast.models.serving.energy import working_power_w
 from rackcast.models.serving.latency import Latencies
 from rackcast.models.serving.run import Run, simulate, traffic_of
+from rackcast.models.specs.headline import HEADLINE_GPUS
 from rackcast.models.specs.security import Security
 from rackcast.pipeline.calibration import groups
 from rackcast.pipeline.calibration.security import setting
@@ -16,7 +17,6 @@ from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.prediction.serving import MEASURED
 from rackcast.pipeline.studies.serving.cases import Row
 from rackcast.pipeline.studies.serving.tables import ACCURACY, POWER, RUNS, TOLLS
-from rackcast.pipeline.studies.validation.tables import HEADLINE_GPUS
 from rackcast.pipeline.workflow.study import Job
 from rackcast.traces import measured
 

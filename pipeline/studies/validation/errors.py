@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rackcast.models.specs.headline import HEADLINE_GPUS
 from rackcast.models.training.evidence import kind_of_run
 from rackcast.models.units import MIB
 from rackcast.pipeline.studies.validation import tables
-from rackcast.pipeline.studies.validation.tables import BOTH, HEADLINE_GPUS
+from rackcast.pipeline.studies.validation.tables import BOTH
 from rackcast.pipeline.workflow.study import Job, Rows, Tables
 
 LARGE_COLLECTIVES = "Collectives from 1 MiB"

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rackcast.models.specs.headline import HEADLINE_GPUS
 from rackcast.pipeline.figures.style import (
     BLUE,
     GREY,
@@ -17,7 +18,7 @@ from rackcast.pipeline.figures.style import (
     panels,
     shared_legend,
 )
-from rackcast.pipeline.studies.validation.tables import BOTH, HEADLINE_GPUS
+from rackcast.pipeline.studies.validation.tables import BOTH
 
 BAND = 1.1
 GPU_COLOURS = dict(zip(HEADLINE_GPUS, (BLUE, ORANGE), strict=True))

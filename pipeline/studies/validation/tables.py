@@ -1,10 +1,10 @@
 """The tables of the validation study."""
 
+from rackcast.models.specs.headline import HEADLINE_GPUS
 from rackcast.pipeline.workflow.study import Table
 from rackcast.traces.measurement_tables import LAYOUTS
 
-HEADLINE_GPUS = ("h100_sxm", "h200_sxm")
-BOTH = "h100_sxm and h200_sxm"
+BOTH = " and ".join(HEADLINE_GPUS)
 # The label of the fit that leaves nothing out.
 NOTHING = "nothing"
 

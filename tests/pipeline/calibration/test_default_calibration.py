@@ -67,15 +67,15 @@ def test_kernel_error_has_not_grown(ingested):
 
 def test_collective_error_has_not_grown(ingested):
     rows = out_of_sample("network", ingested)
-    assert error(rows[rows["size_bytes"] >= 2**20], "time_us").mean() < 0.12
-    assert error(rows, "time_us").median() < 0.065
+    assert error(rows[rows["size_bytes"] >= 2**20], "time_us").mean() < 0.09
+    assert error(rows, "time_us").median() < 0.06
 
 
 def test_step_time_and_memory_errors_have_not_grown(ingested):
     rows = out_of_sample("software", ingested)
     names = Names()
     is_moe = rows["model"].map(lambda name: names.model(name).moe_layers > 0)
-    assert error(rows[~is_moe], "step_time_s").mean() < 0.09
-    assert error(rows[is_moe], "step_time_s").median() < 0.145
-    assert error(rows, "peak_memory_gib").median() < 0.087
+    assert error(rows[~is_moe], "step_time_s").mean() < 0.08
+    assert error(rows[is_moe], "step_time_s").median() < 0.12
+    assert error(rows, "peak_memory_gib").median() < 0.06
     assert (rows["predicted_status"] == rows["status"]).mean() > 0.92

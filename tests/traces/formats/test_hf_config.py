@@ -92,6 +92,12 @@ def test_each_family_has_its_published_size(read, config, billions, sliding_laye
     assert model.sliding_layers == sliding_layers
 
 
+def test_group_limited_routing_is_read(read):
+    config = next(config for config, *_ in PUBLISHED.values() if "n_routed_experts" in config)
+    model = read(config | {"n_group": 8, "topk_group": 3})
+    assert (model.expert_groups, model.groups_per_token) == (8, 3)
+
+
 def test_a_folder_gives_its_config_and_its_name(read, tmp_path):
     assert read(LLAMA, "utf-16") == read_model(tmp_path)
     assert read_model(tmp_path).name == tmp_path.name
