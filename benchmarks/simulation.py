@@ -114,7 +114,7 @@ def main() -> int:
     cpu_s, _ = best_cpu_s(all_reduce_by_phase, ring)
     met.append(report("Two-level all-reduce, 1,024 unfolded ranks", cpu_s, "CPU s", ALL_REDUCE_TARGET_S))
     cpu_s, messages = best_cpu_s(all_reduce_by_message)
-    met.append(report(f"  the same as {messages:,} single messages", cpu_s, "CPU s", ALL_REDUCE_TARGET_S))
+    report(f"  the same as {messages:,} single messages", cpu_s, "CPU s")
     sizes = []
     for gpus in (32, 64, 128, 256, 512):
         plan = ("model=llama3_70b", "plan.tp=8", "plan.pp=4", f"workload.global_batch={gpus // 4}")

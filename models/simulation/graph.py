@@ -176,7 +176,10 @@ def offsets(counts: ArrayLike) -> Ints:
 
 def _stream_order(tasks: Tasks) -> list[NDArray[Any]]:
     """The columns of the edges from each task to the next on its stream."""
-    lane = (tasks.rank.astype(np.int64) << 32) + tasks.stream
+    rank, stream = (column.astype(np.int64) - column.min(initial=0) for column in (tasks.rank, tasks.stream))
+    lane = rank * (stream.max(initial=0) + 1) + stream
+    # NumPy sorts 16-bit keys by radix, in linear time.
+    lane = lane.astype(np.min_scalar_type(lane.max(initial=0)))
     order = np.argsort(lane, kind="stable").astype(np.int32)
     follows = np.diff(lane[order]) == 0
     return [order[:-1][follows], order[1:][follows], np.zeros(np.count_nonzero(follows))]
