@@ -1,0 +1,49 @@
+"""docs/simulation.md."""
+
+import pandas as pd
+
+from rackcast.pipeline.report.markers import markdown_table
+from rackcast.pipeline.report.quotes import Quotes, Reference
+from rackcast.pipeline.studies.validation.errors import headline
+from rackcast.pipeline.studies.validation.simulated_runs import AGREEMENT
+
+MOST_RUNS_EXPLAINED = 5
+
+
+def _agreement_table(runs: pd.DataFrame) -> str:
+    gaps, is_piped, is_interleaved = runs["difference"].abs(), runs["pp"] > 1, runs["vpp"] > 1
+    kinds = {
+        "No pipeline": gaps[~is_piped],
+        "1F1B": gaps[is_piped & ~is_interleaved],
+        "Interleaved": gaps[is_piped & is_interleaved],
+    }
+    rows = [
+        (kind, len(own), f"{own.mean():.1%}", f"{own.max():.1%}", (own > AGREEMENT).sum())
+        for kind, own in kinds.items()
+    ]
+    return markdown_table(("Runs", "Count", "Mean difference", "Largest", f"Over {AGREEMENT:.0%}"), rows)
+
+
+def _disagreements(apart: pd.DataFrame) -> str:
+    if apart.empty:
+        return "No run needs such an explanation."
+    largest = apart.sort_values("difference", key=abs, ascending=False).head(MOST_RUNS_EXPLAINED)
+    # Our CSV puts an apostrophe before text that starts with a sign.
+    rows = [
+        (f"`{run.run_id}`", f"{run.difference:+.1%}", str(run.explanation).removeprefix("'"))
+        for run in largest.itertuples()
+    ]
+    return markdown_table(("Runs furthest apart", "Simulated over analytical", "Why"), rows)
+
+
+def quotes(reference: Reference) -> Quotes:
+    runs = reference("validation_simulated_runs")
+    strict = headline(runs)
+    return {
+        "agreement_table": _agreement_table(runs),
+        "disagreements_table": _disagreements(reference("validation_simulated_disagreements")),
+        **{
+            f"{model}_in_sample": f"{(strict[f'{model}_s'] / strict['measured_s'] - 1).abs().mean():.1%}"
+            for model in ("simulated", "analytical")
+        },
+    }
