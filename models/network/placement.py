@@ -52,13 +52,13 @@ def _blocks_spanned(ranks: Array, stride: Array, block_gpus: Array) -> Array:
     return np.ceil(ranks / np.maximum(block_gpus // stride, 1))
 
 
-def _pods_spanned(fabric: Fabric, ranks: Array, stride: Array, leaves: Array) -> Array:
+def _pods_spanned(fabric: Fabric, ranks: Array, stride: Array, domains: Array) -> Array:
     wiring = fabric.wiring
     has_pods = wiring.gpus > wiring.pod_gpus
     if not np.any(has_pods):
         return 1
     straddles = has_pods & (wiring.pod_gpus % (ranks * stride) != 0)
-    return np.minimum(np.maximum(_blocks_spanned(ranks, stride, wiring.pod_gpus), 1 + straddles), leaves)
+    return np.minimum(np.maximum(_blocks_spanned(ranks, stride, wiring.pod_gpus), 1 + straddles), domains)
 
 
 def place(fabric: Fabric, ranks: Array, stride: Array = 1) -> Group:
@@ -72,8 +72,9 @@ def place(fabric: Fabric, ranks: Array, stride: Array = 1) -> Group:
         & (wiring.gpus > wiring.scaleup_domain)
     )
     domains = np.minimum(np.maximum(domains, 1 + straddles), ranks)
-    leaves = np.minimum(_blocks_spanned(ranks, stride, wiring.leaf_gpus), domains)
-    return Group(ranks, domains, leaves, _pods_spanned(fabric, ranks, stride, leaves))
+    pods = _pods_spanned(fabric, ranks, stride, domains)
+    leaves = np.maximum(np.minimum(_blocks_spanned(ranks, stride, wiring.leaf_gpus), domains), pods)
+    return Group(ranks, domains, leaves, pods)
 
 
 def place_pair(fabric: Fabric, ranks: Array, stride: Array) -> Group:

@@ -112,6 +112,7 @@ def test_pods_follow_from_the_radix_or_the_key(scenario, overrides, pod_gpus):
 def test_a_group_that_may_lie_across_two_pods_is_priced_there(links):
     fabric = links("topology.pod_gpus=512").fabric
     assert place(fabric, 384).pods == place_members(fabric, range(384, 768)).pods == 2
+    assert place(fabric, 24) == place_members(fabric, range(504, 528))
 
 
 def test_a_pod_that_splits_a_leaf_is_refused(links):
