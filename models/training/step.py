@@ -9,6 +9,7 @@ from rackcast.models.kernels import TINY, KernelCost, mean_visible_keys
 from rackcast.models.training import data_parallel, host_traffic
 from rackcast.models.training.layers import PARTS
 from rackcast.models.training.pipeline import pipeline
+from rackcast.models.training.plans import ZERO_BUBBLE
 from rackcast.models.training.runs import Runs
 from rackcast.models.transfers import transfers_share_a_cipher
 from rackcast.models.units import MS
@@ -30,8 +31,11 @@ def step_time(runs: Runs) -> Step:
     flow, replication = pipeline(runs), data_parallel.replication(runs)
     microbatches, stage = runs.microbatches, flow.slowest
     waits = host_traffic.offload_waits(runs, flow)
+    # Under zero-bubble, gradients only appear in a pass of their own.
+    is_deferred = (runs.plan.schedule == ZERO_BUBBLE) & ~data_parallel.gathers_every_backward(runs)
+    backward_s = np.where(is_deferred, stage.weight_gradient_s, stage.time_s - stage.forward_s)
     # DP traffic also hides behind the waits for offloaded data.
-    passes_s = (stage.forward_s + waits.forward_s, stage.time_s - stage.forward_s + waits.backward_s)
+    passes_s = (stage.forward_s + waits.forward_s, backward_s + ~is_deferred * waits.backward_s)
     # One cipher serves all of a GPU's transfers, so gradients can't hide behind the layers' own traffic.
     free_share = np.maximum(1 - transfers_share_a_cipher(runs.links) * stage.transfer_s / stage.time_s, 0)
     dp_s = data_parallel.exposed_time_s(runs, replication, *(free_share * pass_s for pass_s in passes_s))

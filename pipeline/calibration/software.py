@@ -37,6 +37,8 @@ MEMORY_PARAMETERS = (
     "workspace_gib",
     "runtime_gib",
 )
+# Shared values that a fit to one cluster moves too, since its training loop is its own.
+OWN_LOOP_PARAMETERS = ("step_overhead_ms",)
 # Other architectures' slowdowns are relative to this one's, which the profiles alone carry.
 REFERENCE_ARCHITECTURE = "hopper"
 
@@ -94,8 +96,8 @@ def _fit(
     blocks: dict[str, Block[Any]] = {
         "profile": Block(free(SoftwareRates), [_lineage(run) for run in listed], profile_of, leaves_only)
     }
-    if not leaves_only:
-        blocks["shared"] = Block(free(StepRates), [(GENERIC,)] * len(listed), lambda _: start.shared)
+    if shared := [name for name in free(StepRates) if not leaves_only or name in OWN_LOOP_PARAMETERS]:
+        blocks["shared"] = Block(shared, [(GENERIC,)] * len(listed), lambda _: start.shared)
     if names := free(ArchitectureRates):
         lineages = [(run.scenario.hardware.architecture,) for run in listed]
         blocks["architecture"] = Block(names, lineages, lambda line: start.architecture(line[0]), leaves_only)

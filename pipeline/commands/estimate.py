@@ -13,7 +13,7 @@ from rackcast.models.power.fields import power_warnings
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.security import Security
 from rackcast.models.training import rules
-from rackcast.models.training.evidence import evidence
+from rackcast.models.training.evidence import evidence, short_step_warnings
 from rackcast.models.training.memory import peak_memory, stage_memory, usable_bytes
 from rackcast.models.training.powered import powered_step
 from rackcast.models.training.runs import Runs
@@ -117,6 +117,7 @@ def estimate_scenario(scenario: Scenario) -> Result:
         "warnings": [
             *_memory_warnings(scenario, memory),
             *trust.warnings,
+            *short_step_warnings(scenario, time_s),
             *power_warnings(scenario, step.state.thermally_throttled),
         ],
     }

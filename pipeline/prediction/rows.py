@@ -117,7 +117,9 @@ class Names:
     def _software(self, name: str, kind: str = "training", fallback: str = GENERIC) -> Software:
         for choice in sorted(self.catalogue.names("software")):
             software = validated(Software, self.catalogue.definition("software", choice))
-            if software.kind == kind and letters_of(name) in map(letters_of, (software.name, *software.aliases)):
+            if software.kind == kind and letters_of(name) in map(
+                letters_of, (software.name, *software.aliases)
+            ):
                 return software
         if name:
             warnings.warn(

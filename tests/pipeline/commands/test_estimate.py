@@ -48,6 +48,7 @@ def test_an_unknown_framework_gets_a_wider_interval():
         ("hardware=b200 workload.precision=fp4", "extrapolated", "fp4"),
         ("topology=full_flat", "projected", "FullFlat"),
         ("software.name=mine", "extrapolated", "mine"),
+        ("workload.global_batch=8 model.layers=2", "validated", "shorter than any"),
         ("plan.offload=optimizer", "extrapolated", "offloading"),
     ],
 )

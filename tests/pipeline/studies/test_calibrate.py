@@ -9,6 +9,7 @@ import pytest
 import rackcast
 from rackcast.models.errors import InputError
 from rackcast.pipeline.calibration.cluster.thermal import implied_inlet_c, thermal_rows
+from rackcast.pipeline.calibration.software import fit_software
 from rackcast.pipeline.config.experiments import load_experiment
 from rackcast.pipeline.prediction.collectives import predict_collectives
 from rackcast.pipeline.prediction.rows import Names
@@ -81,6 +82,17 @@ def test_the_saved_calibration_changes_an_estimate_of_another_run(calibrated):
     after = rackcast.estimate(*ESTIMATE, overrides[0], config_dir=experiment.config_dir)
     assert after["step_time_s"] / before["step_time_s"] == pytest.approx(SLOWER, rel=0.05)
     assert after["peak_temperature_c"] > before["peak_temperature_c"]
+
+
+def test_a_lean_training_loop_sheds_the_usual_overhead():
+    names = Names()
+    usual = names.calibration.software
+    runs = pd.DataFrame([{**RUN, "global_batch": 8, "seq_len": length} for length in (512, 2048, 8192)])
+    lean_s = predict_training(runs, names)["predicted_step_time_s"] - 0.9e-3 * usual.shared.step_overhead_ms
+    runs = runs.assign(step_time_s=lean_s, peak_memory_gib=np.nan, status="", strict=True, source_id="lab")
+    own = fit_software(runs, names, usual, leaves_only=True)
+    assert own.shared.step_overhead_ms < 0.6 * usual.shared.step_overhead_ms
+    assert own.shared.changed(step_overhead_ms=usual.shared.step_overhead_ms) == usual.shared
 
 
 def test_what_was_not_measured_keeps_its_default(calibrated):
