@@ -23,6 +23,8 @@ Values = dict[str, Array]
 
 # Assumed: how far an offset is expected to go, as a share of the logarithmic range between its bounds.
 ROOT_SPREAD, BRANCH_SPREAD = 0.2, 0.08
+# Assumed: past this loss, five units of noise, a row is likelier a sick run than news about the software.
+STRAY_LOSS = 8
 DIFFERENCE_STEP = 1e-5
 SIGNIFICANT_DIGITS = 4
 
@@ -102,9 +104,12 @@ class _Offsets(Generic[Rates]):
         }
 
 
-def _softened(residuals: Array) -> Array:
+def _softened(residuals: Array, expects_strays: bool) -> Array:
     """Its square is quadratic within one unit and linear beyond, so outliers pull no harder."""
-    return residuals * np.sqrt(2 / (np.sqrt(1 + residuals**2) + 1))
+    loss = 2 * residuals**2 / (np.sqrt(1 + residuals**2) + 1)
+    if expects_strays:
+        loss = STRAY_LOSS * np.log1p(loss / STRAY_LOSS)
+    return np.sign(residuals) * np.sqrt(loss)
 
 
 def fit(
@@ -112,12 +117,14 @@ def fit(
     residuals: Callable[[dict[str, Values]], Array],
     weights: Array,
     stacks: bool = False,
+    expects_strays: bool = False,
 ) -> dict[str, dict[str, Any]]:
     """Each block's fitted spec for every node, by the node's own name.
 
     `residuals` takes each block's parameters as columns, and gives each row's error in units of the noise.
     A row's error may depend only on its own row, so one evaluation gives a whole column of derivatives.
     With `stacks`, it also takes several trials end to end, which costs little more than one.
+    With `expects_strays`, rows that are far off pull less and less, and can't bend a thinly measured value.
     """
     offsets = {name: _Offsets(block) for name, block in blocks.items()}
     edges = np.cumsum([block.size for block in offsets.values()])
@@ -134,7 +141,7 @@ def fit(
             return np.vstack([errors(trial) for trial in trials])
         tables = {name: np.hstack([trial[name].T for trial in trials]) for name in blocks}
         columns = {name: dict(zip(blocks[name].names, table, strict=True)) for name, table in tables.items()}
-        return np.sqrt(weights) * _softened(residuals(columns).reshape(len(trials), -1))
+        return np.sqrt(weights) * _softened(residuals(columns).reshape(len(trials), -1), expects_strays)
 
     def errors_and_offsets(unknowns: Array) -> Array:
         return np.concatenate([errors(values_at(unknowns))[0], unknowns])

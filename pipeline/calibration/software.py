@@ -123,7 +123,9 @@ def _fit(
         trial = replace(table, **{name: getattr(table, name).with_values(**values[name]) for name in values})
         return aim.residuals(trial, kinds, observed)
 
-    fitted = fit(blocks, residuals, groups.weights(rows, groups.run_groups(rows)), stacks=True)
+    # One cluster's runs may all lie far from the start, and none of them is a stray for that.
+    weights = groups.weights(rows, groups.run_groups(rows))
+    fitted = fit(blocks, residuals, weights, stacks=True, expects_strays=not leaves_only)
     return SoftwareFit(
         profiles=start.profiles | fitted["profile"],
         architectures=start.architectures | fitted.get("architecture", {}),

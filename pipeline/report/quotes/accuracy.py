@@ -3,6 +3,7 @@
 import pandas as pd
 
 from rackcast.pipeline.config.scenarios import load_scenario
+from rackcast.models.units import MIB
 from rackcast.pipeline.report.markers import markdown_table
 from rackcast.pipeline.report.quotes import Quotes, Reference
 from rackcast.pipeline.studies.validation.errors import LARGE_COLLECTIVES, error, headline
@@ -75,6 +76,15 @@ def _steps(steps: pd.DataFrame) -> Quotes:
     }
 
 
+def _collectives(times: pd.DataFrame) -> Quotes:
+    large = times[times["size"] >= MIB]
+    is_odd = large["group"] == "gcp"
+    return {
+        "gcp_collectives": f"{error(large[is_odd]).mean():.0%}",
+        "other_collectives": f"{error(large[~is_odd]).mean():.1%}",
+    }
+
+
 def _fits_or_not(status: pd.DataFrame) -> Quotes:
     runs = status[status["table"] == MEASURED_RUNS.name]
     wrong = runs[runs["out_of_sample"] != runs["measured"]]
@@ -94,5 +104,6 @@ def quotes(reference: Reference) -> Quotes:
         "step_overhead_ms": f"{load_scenario().calibration.software.shared.step_overhead_ms:.0f}",
         "random_pick": f"{reference('validation_ranking')['random_pick_loses'].mean():.0%}",
         **_steps(headline(reference("validation_step_times"))),
+        **_collectives(headline(reference("validation_collective_times"))),
         **_fits_or_not(reference("validation_fits_or_not")),
     }
