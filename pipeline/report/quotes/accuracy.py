@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.models.units import MIB
+from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.report.markers import markdown_table
 from rackcast.pipeline.report.quotes import Quotes, Reference
 from rackcast.pipeline.studies.validation.errors import LARGE_COLLECTIVES, error, headline
