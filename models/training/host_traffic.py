@@ -8,7 +8,7 @@ from rackcast.models import kernels
 from rackcast.models.columns import Array
 from rackcast.models.training.memory import offloaded_bytes
 from rackcast.models.training.pipeline import Pipeline
-from rackcast.models.training.plans import ZERO_BUBBLE
+from rackcast.models.training.plans import ONE_F_ONE_B, ZERO_BUBBLE
 from rackcast.models.training.runs import Runs
 from rackcast.models.training.stages import Stages, critical_stages, microbatches_in_flight
 from rackcast.models.transfers import host_copies_share_a_thread, host_copy_time_s
@@ -45,6 +45,7 @@ class OffloadWaits:
     forward_s: Array = 0.0  # what each microbatch adds to the slowest stage's pace
     backward_s: Array = 0.0
     usual_s: Array = 0.0  # how long a stage in the middle holds it up, which lengthens the bubble
+    in_bubble_s: Array = 0.0  # the part of a step's waits that falls where the stage would idle anyway
     optimizer_s: Array = 0.0
 
 
@@ -66,7 +67,10 @@ def offload_waits(runs: Runs, flow: Pipeline) -> OffloadWaits:
     forward_s = exposed_s(traffic.forward_in_bytes, traffic.forward_out_bytes, flow.stage_forward_s)
     backward_s = exposed_s(traffic.backward_in_bytes, traffic.backward_out_bytes, stage_backward_s)
     # A stage sends its result on before it waits for what it writes out.
-    holding_up_s = forward_s * (traffic.forward_in_bytes > 0) + backward_s
+    reads = traffic.forward_in_bytes.max(axis=0) > 0
+    holding_up_s = forward_s * reads + backward_s
+    # Under 1F1B, the first stage's early forward passes fill its wait for the first backward one.
+    warm_up_passes = (runs.plan.schedule == ONE_F_ONE_B) * (np.minimum(runs.plan.pp, runs.microbatches) - 1)
     # With its waits, another stage may become the slowest.
     added_s = np.maximum((flow.stage_time_s + forward_s + backward_s).max(axis=0) - flow.slowest.time_s, 0)
     added_forward_s = np.minimum(forward_s.max(axis=0), added_s)
@@ -75,5 +79,6 @@ def offload_waits(runs: Runs, flow: Pipeline) -> OffloadWaits:
         added_forward_s,
         added_s - added_forward_s,
         holding_up_s[len(holding_up_s) // 2],
+        np.minimum(~reads * warm_up_passes * added_forward_s, flow.bubble_s),
         exposed_s(optimizer_bytes, optimizer_bytes, 0.0),
     )

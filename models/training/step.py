@@ -46,7 +46,7 @@ def step_time(runs: Runs) -> Step:
     waiting_s = waits.usual_s + dp_s * regathering_s / (sync_s + TINY) / microbatches
     breakdown_s = dict(zip(PARTS, microbatches * stage.parts_s, strict=True)) | {
         "pp": flow.sends_s,
-        "bubble": flow.bubble_s * (1 + waiting_s / stage.time_s),
+        "bubble": flow.bubble_s * (1 + waiting_s / stage.time_s) - waits.in_bubble_s,
         "dp": dp_s,
         "optimizer": replication.optimizer.time_s,
         "offload": microbatches * (waits.forward_s + waits.backward_s) + waits.optimizer_s,
