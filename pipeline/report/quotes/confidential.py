@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.report.markers import markdown_table
 from rackcast.pipeline.report.quotes import Quotes, Reference
 from rackcast.pipeline.studies.confidential import tables as t
@@ -18,6 +19,26 @@ WORKLOADS = {
     "device_copy": "A copy in HBM, likewise",
     "synthetic_decode": "Eager decode, B200, by counting launches",
 }
+SHIPPING_MODES = ("hopper_spt", "hopper_ppcie", "blackwell_spt", "blackwell_mpt")
+OWN, BORROWED, UNUSED = "{:.3g}", "({:.3g})", ""
+TOLLS = {
+    "copy_latency_us": ("Host copy, fixed time (µs)", OWN, BORROWED, OWN, BORROWED),
+    "copy_gb_per_s": ("Host copy, rate (GB/s)", OWN, OWN, OWN, OWN),
+    "launch_added_us": ("Kernel launch, added (µs)", OWN, BORROWED, OWN, OWN),
+    "collective_added_us": ("Collective call, added (µs)", BORROWED, OWN, BORROWED, OWN),
+    "scaleup_efficiency": ("Share of NVLink bandwidth left", UNUSED, OWN, UNUSED, OWN),
+    "decode_step_added_ms": ("Decode step, added (ms)", OWN, BORROWED, OWN, BORROWED),
+    "graph_step_added_ms": ("The same in one CUDA graph (ms)", BORROWED, BORROWED, OWN, BORROWED),
+}
+
+
+def _tolls() -> str:
+    fitted = load_scenario().calibration.security.model_dump()
+    rows = [
+        (label, *(cell.format(fitted[mode][toll]) for mode, cell in zip(SHIPPING_MODES, cells, strict=True)))
+        for toll, (label, *cells) in TOLLS.items()
+    ]
+    return markdown_table(("Toll", *(f"`{mode}`" for mode in SHIPPING_MODES)), rows)
 
 
 def _costs(frame: pd.DataFrame) -> str:
@@ -92,6 +113,7 @@ def quotes(reference: Reference) -> Quotes:
         ),
         "secure_simulated_mean_gap": f"{gaps.mean():.1%}",
         "secure_simulated_worst_gap": f"{gaps.max():.0%}",
+        "tolls_table": _tolls(),
         "toll_errors_table": _errors(reference("confidential_security_validation")),
         "published_training_table": _published(reference("confidential_published_training")),
     }
