@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 from pathlib import Path
 from typing import get_args
 
@@ -17,7 +16,7 @@ from rackcast.traces.files import read_text
 from rackcast.traces.gpu_names import gpu_choice
 from rackcast.traces.reading import Probe
 from rackcast.traces.storage import Schema, StoredType
-from rackcast.traces.table_reader import Column, Table, has_columns, read_table
+from rackcast.traces.table_reader import Column, Table, has_columns, lacks_at_most_one, read_table
 
 _AXES = {"tp": "tensor", "pp": "pipeline", "cp": "context", "ep": "expert", "dp": "data"}
 _ALIASES: dict[str, tuple[str, ...]] = {
@@ -98,10 +97,8 @@ class Layout:
 
     def lacks_one(self, text: str) -> bool:
         """Whether a header has all required columns but one, which may be misspelt."""
-        needed = [column for column in self.columns if column.required]
-        return len(needed) > _FEWEST_TELLING and any(
-            has_columns(text, some) for some in combinations(needed, len(needed) - 1)
-        )
+        required = sum(column.required for column in self.columns)
+        return required > _FEWEST_TELLING and lacks_at_most_one(text, self.columns)
 
 
 _GPU = _columns("text", "gpu", required=True)

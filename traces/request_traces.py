@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from rackcast.models.serving.requests import Requests
 from rackcast.models.units import DAY_S, MS
 from rackcast.traces.files import read_text
 from rackcast.traces.storage import Schema
-from rackcast.traces.table_reader import Column, Table, has_columns, read_table, table_from_rows
+from rackcast.traces.table_reader import Column, Table, lacks_at_most_one, read_table, table_from_rows
 
 SCHEMA = Schema(
     "requests",
@@ -59,9 +58,7 @@ _JSON_KEYS = ("timestamp", "input_length", "output_length")
 def is_request_trace(text: str) -> bool:
     if _is_json_lines(text):
         return all(f'"{key}"' in text.lstrip().partition("\n")[0].lower() for key in _JSON_KEYS)
-    # Two of the three will do, so that reading can name the one that is missing.
-    needed = [column for column in _COLUMNS if column.required]
-    return any(has_columns(text, pair) for pair in combinations(needed, 2))
+    return lacks_at_most_one(text, _COLUMNS)
 
 
 def read_request_table(path: Path) -> tuple[pd.DataFrame, list[str]]:

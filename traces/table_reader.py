@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
-from itertools import islice
+from itertools import combinations, islice
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +15,7 @@ from rackcast.models.errors import InputError, letters_of
 from rackcast.traces.cells import Column, convert, number_style
 from rackcast.traces.files import read_text
 
-__all__ = ["Column", "Table", "has_columns", "read_table", "table_from_rows"]
+__all__ = ["Column", "Table", "has_columns", "lacks_at_most_one", "read_table", "table_from_rows"]
 
 MAX_ROWS_ABOVE_HEADER = 50
 _DELIMITERS = ",;\t"
@@ -123,6 +123,12 @@ def has_columns(text: str, columns: Sequence[Column]) -> bool:
     """Whether the start of a file has a header with every required column."""
     found = _places(_find_header(text, columns)[2], columns)
     return bool(found) and all(column.name in found for column in columns if column.required)
+
+
+def lacks_at_most_one(text: str, columns: Sequence[Column]) -> bool:
+    """Whether a header has all required columns but one, so that reading can name the one that is missing."""
+    needed = [column for column in columns if column.required]
+    return any(has_columns(text, some) for some in combinations(needed, len(needed) - 1))
 
 
 def _locate(path: Path, header: NumberedRow, columns: Sequence[Column]) -> dict[str, Place]:

@@ -41,9 +41,8 @@ def _layer_bytes(runs: Runs, inner_elements: Array, is_moe: bool) -> tuple[Array
         norm_outputs + inner_elements + context * (gemm_input_bytes < HALF_BYTES)
     ) * gemm_input_bytes
     latents = 2 * runs.residual_tokens * model.latent_width
-    products = (
-        2 * residual + latents + queries + key_values + context + (model.mlp_matrices - 1) * inner_elements
-    )
+    attention = 2 * residual + latents + queries + key_values + context
+    products = attention + (model.mlp_matrices - 1) * inner_elements
     dispatched = routed_tokens(runs) * plan.etp * model.hidden if is_moe else 0.0
     product_bytes = products * HALF_BYTES + dispatched * gemm_input_bytes
     # The recipes that don't use FlashAttention also use dropout, with a one-byte mask after each block.
@@ -53,7 +52,7 @@ def _layer_bytes(runs: Runs, inner_elements: Array, is_moe: bool) -> tuple[Array
 
     kind = policy(runs)
     alternate_bytes = (2 * residual + queries + key_values / 2 + context + inner_elements) * HALF_BYTES
-    attention_bytes = (2 * residual + latents + queries + key_values + context) * HALF_BYTES + score_bytes
+    attention_bytes = attention * HALF_BYTES + score_bytes
     choices = [
         (kind.full, residual * HALF_BYTES),
         (kind.attention_core, whole_bytes - score_bytes),

@@ -93,14 +93,9 @@ def _exposed_sends_s(runs: Runs, slowest: Work, whole: Work) -> Array:
     return (runs.microbatches - 1) * each_s + ends_s
 
 
-def _stage_times_s(stages: Stages, work: dict[str, Work]) -> tuple[Array, Array]:
-    """One microbatch on each stage: its forward pass, and both passes."""
-    counts = layer_counts(stages)
-    forward_s = sum(counts[kind] * work[kind].forward_s for kind in work)
-    return forward_s, sum(counts[kind] * work[kind].time_s for kind in work)
-
-
-def _one_f_one_b_s(runs: Runs, stages: Stages, work: dict[str, Work], whole: Work) -> Array:
+def _one_f_one_b_s(
+    runs: Runs, stages: Stages, work: dict[str, Work], whole: Work, forward_s: Array, time_s: Array
+) -> Array:
     """Through each stage runs a path: fill, all of its own work, and two waits for the stages after it."""
     first_moe_layer = runs.model.layers - runs.model.moe_layers
     dense_before = np.minimum(stages.layers_before, first_moe_layer)
@@ -110,7 +105,6 @@ def _one_f_one_b_s(runs: Runs, stages: Stages, work: dict[str, Work], whole: Wor
         "moe": stages.layers_before - dense_before,
     }
     before_s = sum(before.get(kind, 0) * work[kind].time_s for kind in work)
-    forward_s, time_s = _stage_times_s(stages, work)
     after_s = whole.time_s - before_s - time_s
     # Forwards fill the wait for the first microbatch to come back, and backwards the wait for the last.
     spare = np.minimum(runs.plan.pp - 1 - stages.index, runs.microbatches - 1)
@@ -154,7 +148,8 @@ def _pipeline(runs: Runs) -> Pipeline:
         first, *rest = (work[kind].times(count[kind]) for kind in work)
         return sum(rest, first)
 
-    stage_forward_s, stage_time_s = _stage_times_s(stages, work)
+    stage_forward_s = sum(counts[kind] * work[kind].forward_s for kind in work)
+    stage_time_s = sum(counts[kind] * work[kind].time_s for kind in work)
     at = np.argmax(stage_time_s, axis=0)[None]
     slowest = total({kind: np.take_along_axis(count, at, axis=0)[0] for kind, count in counts.items()})
     whole = total(
@@ -163,7 +158,7 @@ def _pipeline(runs: Runs) -> Pipeline:
     busy_s, sends_s = runs.microbatches * slowest.time_s, _exposed_sends_s(runs, slowest, whole)
     bubble_s = np.where(
         runs.plan.schedule == ONE_F_ONE_B,
-        _one_f_one_b_s(runs, stages, work, whole) - busy_s,
+        _one_f_one_b_s(runs, stages, work, whole, stage_forward_s, stage_time_s) - busy_s,
         _bubble_s(runs, slowest, whole),
     )
     bubble_s = np.where(runs.plan.pp > 1, np.maximum(bubble_s, 0), 0.0)

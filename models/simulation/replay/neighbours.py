@@ -39,10 +39,10 @@ class Batches:
     messages: Records  # those that name their peer
 
 
-def _unpaired(recording: Recording) -> Flags:
+def _unpaired(recording: Recording, group_codes: Integers) -> Flags:
     """Sends whose group doesn't pin down the peer. Beside all-to-alls, a bare `SendRecv` is one of them."""
     operations = recording.operations
-    sizes = np.array([*(group.size for group in recording.groups), 0])[groups_by_stream(recording)]
+    sizes = np.array([*(group.size for group in recording.groups), 0])[group_codes]
     to_all = np.isin(
         operations["stream"], operations["stream"][operations["exchange"] == Exchange.ALL_TO_ALL]
     )
@@ -52,10 +52,11 @@ def _unpaired(recording: Recording) -> Flags:
 
 
 def _batches_of(recording: Recording) -> Batches:
-    indices = np.flatnonzero(_unpaired(recording))
+    group_codes = groups_by_stream(recording)
+    indices = np.flatnonzero(_unpaired(recording, group_codes))
     indices = indices[np.argsort(recording.operations["end_ns"][indices], kind="stable")]
     operations, messages = recording.operations[indices], recording.messages
-    codes = groups_by_stream(recording)[indices]
+    codes = group_codes[indices]
     group = recording.groups[np.bincount(codes[codes != UNKNOWN]).argmax()] if any(codes != UNKNOWN) else None
     named = np.isin(messages["correlation"], operations["correlation"]) & (messages["peer"] != UNKNOWN)
     return Batches(indices, operations, group, messages[named])

@@ -137,7 +137,7 @@ def _fill_in_demands(
 
 def recorded_prices(meetings: Meetings, recorded: Scenario) -> TransferPrices:
     """The recorded times. A missing size is the one that the cost model prices at that time."""
-    rows, links = meetings.rows, scaled_links(recorded)
+    rows, links, usual = meetings.rows, scaled_links(recorded), _usual_slowdown(recorded)
     prices = _unpriced(rows["transfer_s"], np.maximum(rows["size_bytes"], 0.0))
     for alike in _alike(meetings):
         placed = _placed(links, alike.exchange, alike.group, alike.group.size)
@@ -148,7 +148,7 @@ def recorded_prices(meetings: Meetings, recorded: Scenario) -> TransferPrices:
         prices.size_bytes[unsized] = np.minimum(
             size_that_takes(prices.time_s[unsized], ladder_s), largest if largest > 0 else np.inf
         )
-        _fill_in_demands(prices, alike, links, placed, _usual_slowdown(recorded))
+        _fill_in_demands(prices, alike, links, placed, usual)
     return prices
 
 
@@ -165,8 +165,9 @@ def transfer_prices(
         return _unpriced(0 * before.time_s, before.size_bytes)
     prices = _unpriced(before.time_s, before.size_bytes)
     as_secure = now.plain if scenario.security.enabled and not recorded.security.enabled else now
+    usual = _usual_slowdown(scenario)
     for alike in _alike(meetings):
-        own, group, usual = alike.rows, alike.group, _usual_slowdown(scenario)
+        own, group = alike.rows, alike.group
         size = (
             group.size * scenario.topology.gpus // recorded.topology.gpus if group in growing else group.size
         )

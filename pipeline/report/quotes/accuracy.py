@@ -3,7 +3,6 @@
 import pandas as pd
 
 from rackcast.models.units import MIB
-from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.report.markers import markdown_table
 from rackcast.pipeline.report.quotes import Quotes, Reference
 from rackcast.pipeline.studies.validation.errors import LARGE_COLLECTIVES, error, headline
@@ -101,7 +100,6 @@ def quotes(reference: Reference) -> Quotes:
         "headline_table": _headline_table(targets),
         "gpus_table": _gpus_table(accuracy),
         "intervals_table": _intervals_table(reference("validation_intervals")),
-        "step_overhead_ms": f"{load_scenario().calibration.software.shared.step_overhead_ms:.0f}",
         "random_pick": f"{reference('validation_ranking')['random_pick_loses'].mean():.0%}",
         **_steps(headline(reference("validation_step_times"))),
         **_collectives(headline(reference("validation_collective_times"))),

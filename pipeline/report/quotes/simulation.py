@@ -5,21 +5,22 @@ import pandas as pd
 from rackcast.pipeline.report.markers import markdown_table
 from rackcast.pipeline.report.quotes import Quotes, Reference
 from rackcast.pipeline.studies.validation.errors import headline
-from rackcast.pipeline.studies.validation.simulated_runs import AGREEMENT
+from rackcast.pipeline.studies.validation.simulated_runs import AGREEMENT, by_schedule, in_sample_error
 
 MOST_RUNS_EXPLAINED = 5
 
 
 def _agreement_table(runs: pd.DataFrame) -> str:
-    gaps, is_piped, is_interleaved = runs["difference"].abs(), runs["pp"] > 1, runs["vpp"] > 1
-    kinds = {
-        "No pipeline": gaps[~is_piped],
-        "1F1B": gaps[is_piped & ~is_interleaved],
-        "Interleaved": gaps[is_piped & is_interleaved],
-    }
+    gaps = {name: own["difference"].abs() for name, own in by_schedule(runs).items()}
     rows = [
-        (kind, len(own), f"{own.mean():.1%}", f"{own.max():.1%}", (own > AGREEMENT).sum())
-        for kind, own in kinds.items()
+        (
+            name[0].upper() + name[1:],
+            len(own),
+            f"{own.mean():.1%}",
+            f"{own.max():.1%}",
+            (own > AGREEMENT).sum(),
+        )
+        for name, own in gaps.items()
     ]
     return markdown_table(("Runs", "Count", "Mean difference", "Largest", f"Over {AGREEMENT:.0%}"), rows)
 
@@ -43,7 +44,7 @@ def quotes(reference: Reference) -> Quotes:
         "agreement_table": _agreement_table(runs),
         "disagreements_table": _disagreements(reference("validation_simulated_disagreements")),
         **{
-            f"{model}_in_sample": f"{(strict[f'{model}_s'] / strict['measured_s'] - 1).abs().mean():.1%}"
+            f"{model}_in_sample": f"{in_sample_error(strict, model):.1%}"
             for model in ("simulated", "analytical")
         },
     }

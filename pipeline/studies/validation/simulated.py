@@ -6,6 +6,7 @@ from rackcast.pipeline.studies.validation.simulated_runs import (
     AGREEMENT,
     DISAGREEMENTS,
     SIMULATED_RUNS,
+    in_sample_error,
     run_shards,
     simulate_runs,
 )
@@ -15,10 +16,7 @@ from rackcast.pipeline.workflow.study import Figure, Finding, Section, Step, Tab
 def findings(tables: Tables) -> list[Finding]:
     runs, apart = tables[SIMULATED_RUNS.name], tables[DISAGREEMENTS.name]
     strict = headline(runs)
-    analytical, simulated = (
-        (strict[f"{model}_s"] / strict["measured_s"] - 1).abs().mean()
-        for model in ("analytical", "simulated")
-    )
+    analytical, simulated = in_sample_error(strict, "analytical"), in_sample_error(strict, "simulated")
     agreement = (
         f"The simulator and the analytical model agree within {AGREEMENT:.0%} on {len(runs) - len(apart)} of "
         f"{len(runs)} measured H100 and H200 runs, and differ by "

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -17,7 +16,7 @@ from rackcast.pipeline.figures.style import (
     SIMULATED,
     panels,
 )
-from rackcast.pipeline.studies.validation.simulated_runs import AGREEMENT
+from rackcast.pipeline.studies.validation.simulated_runs import AGREEMENT, by_schedule
 
 POINTS: dict[str, Any] = {"linestyle": "none", "markersize": 3.5, "markerfacecolor": "none"}
 PERCENT = 100
@@ -36,9 +35,7 @@ def draw_side_by_side(runs: pd.DataFrame, figure: Figure) -> None:
     times.set(xlabel="Measured step time (s)", ylabel="Predicted step time (s)")
     times.legend()
 
-    schedule = np.select([runs["pp"] == 1, runs["vpp"] == 1], ["no pipeline", "1F1B"], "interleaved")
-    for name, colour in (("no pipeline", GREY), ("1F1B", GREEN), ("interleaved", PURPLE)):
-        own = runs[schedule == name]
+    for (name, own), colour in zip(by_schedule(runs).items(), (GREY, GREEN, PURPLE), strict=True):
         differences.plot(
             own["gpus"], PERCENT * own["difference"], **SIMULATED | POINTS, color=colour, label=name
         )

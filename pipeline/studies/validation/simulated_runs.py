@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.workflow.study import Job, Shard, Table
 
@@ -21,6 +23,20 @@ DISAGREEMENTS = Table(
     f"Runs where the two models differ by more than {AGREEMENT:.0%}, and why.",
     {"run_id": str, "model": str, **_TIMES, "explanation": str},
 )
+
+
+def by_schedule(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    is_piped, is_interleaved = runs["pp"] > 1, runs["vpp"] > 1
+    return {
+        "no pipeline": runs[~is_piped],
+        "1F1B": runs[is_piped & ~is_interleaved],
+        "interleaved": runs[is_piped & is_interleaved],
+    }
+
+
+def in_sample_error(runs: pd.DataFrame, model: str) -> float:
+    """The mean error of the `simulated` or the `analytical` times."""
+    return float((runs[f"{model}_s"] / runs["measured_s"] - 1).abs().mean())
 
 
 def run_shards(_: Experiment) -> list[Shard]:
