@@ -19,18 +19,21 @@ from types import ModuleType
 
 from rackcast.models.errors import InputError, suggest
 from rackcast.pipeline.output import open_console, plain, show_result, to_json
+from rackcast.pipeline.process import collect_rarely
 
 COMMANDS = {path.stem: path for path in sorted(Path(__file__).with_name("commands").glob("[!_]*.py"))}
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:  # the process is ours
+        arguments = sys.argv[1:]
+        collect_rarely()
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what is freed
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for file names that aren't UTF-8
     try:
-        _dispatch(arguments)
+        _dispatch(list(arguments))
     except SystemExit as stop:  # argparse's, after --help or a usage error
         return int(stop.code or 0)
     except InputError as error:

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from rackcast.models.specs.scenario import Scenario
-from rackcast.pipeline.config.catalogue import DEFAULTS, Catalogue
+from rackcast.pipeline.config.catalogue import Catalogue
+from rackcast.pipeline.config.groups import DEFAULTS
 from rackcast.pipeline.config.validation import specs_in
 from rackcast.traces.outputs import write_text
 

@@ -9,7 +9,7 @@ from rackcast.models.specs.calibration import Calibration
 from rackcast.pipeline.calibration.power import fit_power
 from rackcast.pipeline.calibration.security import fit_security
 from rackcast.pipeline.calibration.serving import fit_serving
-from rackcast.pipeline.config.catalogue import PACKAGED_CONF
+from rackcast.pipeline.config.groups import PACKAGED_CONF
 from rackcast.pipeline.studies.validation import tables, trust
 from rackcast.pipeline.studies.validation.fits import stored_parts
 from rackcast.traces.outputs import write_json

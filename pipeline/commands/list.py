@@ -9,7 +9,8 @@ from pathlib import Path
 from rich.console import Console
 
 from rackcast.models.errors import InputError, suggest
-from rackcast.pipeline.config.catalogue import DEFAULTS, GROUPS, open_catalogue
+from rackcast.pipeline.config.catalogue import open_catalogue
+from rackcast.pipeline.config.groups import DEFAULTS, GROUPS
 from rackcast.pipeline.output import print_rows
 
 

@@ -1,4 +1,4 @@
-"""The choices in each config group: the packaged ones, and those in the user's own folder."""
+"""Each choice's values by its name: those that a saved run pins, or else as Hydra composes them, once."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -6,58 +6,48 @@ from pathlib import Path
 from typing import Any
 
 from rackcast.models.errors import InputError, respelt, suggest
+from rackcast.pipeline.config.groups import (
+    DEFAULTS,
+    GROUPS,
+    PACKAGED_CONF,
+    ROOT_GROUPS,
+    SCENARIO_GROUPS,
+    Definitions,
+    choice_files,
+    packaged_files,
+)
 from rackcast.pipeline.config.migration import migrated
-from rackcast.pipeline.config.overrides import Glob, Sweep, absolute_path, is_path_key, matches
+from rackcast.pipeline.config.overrides import Glob, Sweep, absolute_path, matches
 from rackcast.pipeline.config.validation import SettingError
-from rackcast.pipeline.config.yaml_files import read_yaml
 from rackcast.traces.files import read_json
 from rackcast.traces.gpu_names import gpu_choice
 from rackcast.traces.outputs import note_input
 
-PACKAGED_CONF = Path(__file__).resolve().parents[2] / "conf"
-_ROOT = read_yaml(PACKAGED_CONF / "config.yaml")
-# The default choice of each group.
-DEFAULTS: dict[str, str] = {
-    **{group: name for entry in _ROOT["defaults"] if entry != "_self_" for group, name in entry.items()},
-    **{group: _ROOT[group] for group in ("calibration", "experiment")},
-}
-DEFAULT_SERVING_SOFTWARE: str = _ROOT["serving_software"]
-DEFAULT_SOFTWARE_BY_MODE: dict[str, str] = _ROOT["training_software"]
-GROUPS = tuple(DEFAULTS)
-SCENARIO_GROUPS = tuple(group for group in GROUPS if group != "experiment")
-
-Definitions = dict[str, dict[str, dict[str, Any]]]  # values by group and choice
-MODEL_FILES = "model.path"  # beside the groups in Definitions: the models read from files, by path
+# Beside the groups in Definitions: the models read from files, by path, and the packaged GPUs of a job.
+MODEL_FILES, DATASHEETS = "model.path", "datasheet"
+# A composition costs as much as five files, so after this many choices of a group the rest come together.
+_COMPOSED_SINGLY = 4
+_packaged: Definitions = {group: {} for group in SCENARIO_GROUPS}  # the same for every user's folder
 
 
 class Catalogue:
-    """`pinned` definitions, which a saved run holds, come before any file."""
-
     def __init__(self, own_folder: Path | None = None, pinned: Definitions | None = None) -> None:
-        self.own_folder = own_folder
+        self.own_folder, pinned = own_folder, pinned or {}
         self._known = {
-            group: {name: migrated(group, values) for name, values in (pinned or {}).get(group, {}).items()}
+            group: {name: migrated(group, values) for name, values in pinned.get(group, {}).items()}
             for group in SCENARIO_GROUPS
         }
-        self.pinned_model_files = (pinned or {}).get(MODEL_FILES, {})
+        self.pinned_model_files = pinned.get(MODEL_FILES, {})
+        _packaged["hardware"] |= pinned.get(DATASHEETS, {})
 
     def files(self, group: str) -> dict[str, Path]:
-        """The YAML file of each choice, or the folder of each calibration."""
-        packaged = _files_in(PACKAGED_CONF, group)
-        own = _files_in(self.own_folder, group) if self.own_folder else {}
-        for name in own.keys() & packaged.keys():
-            if _content(own[name]) != _content(packaged[name]):
-                raise SettingError(
-                    f"{own[name]} has the name of a packaged choice, {group}={name}. Rename it. "
-                    f"To build on the packaged one, start it with `defaults: [{name}, _self_]`."
-                )
-        return dict(sorted((own | packaged).items()))
+        return choice_files(group, self.own_folder)
 
     def names(self, group: str) -> set[str]:
         return {*self.files(group), *self._known.get(group, ())}
 
     def own_names(self, group: str) -> set[str]:
-        return self.names(group) - _files_in(PACKAGED_CONF, group).keys()
+        return self.names(group) - packaged_files(group).keys()
 
     def canonical_name(self, group: str, choice: object) -> str:
         name = str(choice)
@@ -92,14 +82,31 @@ class Catalogue:
             raise InputError(f"{written} matches no choice. The choices are {', '.join(names)}.")
         return Sweep(kept)
 
+    def composed(self, choices: Mapping[str, object]) -> dict[str, dict[str, Any]]:
+        """The values of one choice from each of these groups. Callers share them, so must not change them."""
+        names = {group: self.canonical_name(group, choice) for group, choice in choices.items()}
+        if missing := {group: name for group, name in names.items() if name not in self._known[group]}:
+            self._compose(missing)
+        return {group: self._known[group][name] for group, name in names.items()}
+
     def definition(self, group: str, choice: object) -> dict[str, Any]:
-        """A choice's values, read once. Callers share them, so they must not change them."""
-        name = self.canonical_name(group, choice)
-        if name not in self._known[group]:
-            is_calibration = group == "calibration"
-            values = self._read_calibration(name) if is_calibration else self._read(group, name)
-            self._known[group][name] = migrated(group, _with_full_paths(values))
-        return self._known[group][name]
+        return self.composed({group: choice})[group]
+
+    def _compose(self, choices: Mapping[str, str]) -> None:
+        new = {group: name for group, name in choices.items() if name not in _packaged[group]}
+        found: Definitions = {}
+        if wanted := {
+            group: _with_others(group, name) for group, name in new.items() if group in ROOT_GROUPS
+        }:
+            from rackcast.pipeline.config.composition import compose_choices
+
+            found = compose_choices(wanted, self.own_folder)
+        if name := new.get("calibration"):
+            found["calibration"] = {name: self._read_calibration(name)}
+        for group, values in found.items():
+            _packaged[group] |= {name: values[name] for name in values.keys() & packaged_files(group).keys()}
+        for group, name in choices.items():
+            self._known[group][name] = migrated(group, _packaged[group].get(name) or found[group][name])
 
     def model_at(self, path: str) -> dict[str, Any]:
         """The model that a Hugging Face config describes."""
@@ -108,32 +115,6 @@ class Catalogue:
         file = Path(path) / "config.json" if Path(path).is_dir() else Path(path)
         note_input(file)  # it may come from the cache
         return _read_model(file, file.stat().st_mtime_ns if file.exists() else None)
-
-    def _read(self, group: str, name: str) -> dict[str, Any]:
-        content = read_yaml(self.files(group)[name])
-        if isinstance(content.get(group), dict):
-            raise SettingError(
-                f"{self.files(group)[name]} has its keys under `{group}:`. Remove that line and their indent."
-            )
-        named = {"name": name, **content}
-        # Starting Hydra takes longer than an estimate, and a plain file has nothing to compose.
-        if "defaults" not in content:
-            return named
-        from rackcast.pipeline.config.composition import compose_choice
-
-        values = compose_choice(PACKAGED_CONF, group, name, self._own_files(group, name, heirs=()))
-        return values | {"name": named["name"]}  # never the name of the choice that it builds on
-
-    def _own_files(self, group: str, name: str, heirs: tuple[str, ...]) -> dict[str, Any]:
-        """The content of a user's choice, and of those of their choices that it builds on."""
-        files = self.files(group)
-        path = files[name]
-        found = {name: read_yaml(path)}
-        for base in bases_of(found[name], path, files):
-            if base in (*heirs, name):
-                raise InputError(f"{path}: defaults names {base}, which leads back to this file. Remove it.")
-            found |= self._own_files(group, base, (*heirs, name))
-        return {} if path.is_relative_to(PACKAGED_CONF) else found
 
     def _read_calibration(self, name: str) -> dict[str, Any]:
         """A user's calibration falls back to the default for the parts that it lacks."""
@@ -163,18 +144,9 @@ def packaged_catalogue() -> Catalogue:
     return _cached_catalogue(None, ())
 
 
-def bases_of(content: Mapping[str, Any], path: Path, files: Mapping[str, Path]) -> list[str]:
-    """The choices of its own group that a file builds on."""
-    listed = content.get("defaults", [])
-    if not isinstance(listed, list):
-        raise InputError(f"{path}: defaults should be a list, as in `defaults: [{listed}, _self_]`.")
-    bases = [str(base) for base in listed if base != "_self_"]
-    for base in bases:
-        if base not in files:
-            raise InputError(
-                f"{path}: defaults names {base}, which is not in its group. {suggest(base, files)}"
-            )
-    return bases
+def _with_others(group: str, name: str) -> list[str]:
+    others = packaged_files(group).keys() - {name, *_packaged[group]}
+    return [name, *sorted(others)] if len(_packaged[group]) >= _COMPOSED_SINGLY else [name]
 
 
 @cache
@@ -187,26 +159,3 @@ def _read_model(path: Path, _modified_ns: int | None) -> dict[str, Any]:
     from rackcast.traces.formats.hf_config import read_model
 
     return read_model(path).model_dump(mode="json")
-
-
-def _with_full_paths(values: dict[str, Any]) -> dict[str, Any]:
-    """So that a saved run finds the same files from any folder."""
-    paths = (key for key, value in values.items() if is_path_key(key) and value and isinstance(value, str))
-    return values | {key: absolute_path(values[key]) for key in paths}
-
-
-def _files_in(folder: Path, group: str) -> dict[str, Path]:
-    paths = sorted(path for path in (folder / group).glob("*") if not path.name.startswith("."))
-    if group == "calibration":
-        return {path.name: path for path in paths if path.is_dir()}
-    files: dict[str, Path] = {}
-    for path in paths:
-        if path.suffix.lower() in (".yaml", ".yml") and files.setdefault(path.stem, path) != path:
-            raise SettingError(f"{files[path.stem]} and {path} both define {group}={path.stem}. Remove one.")
-    return files
-
-
-def _content(path: Path) -> object:
-    return (
-        {part.name: part.read_bytes() for part in path.glob("*.json")} if path.is_dir() else path.read_bytes()
-    )

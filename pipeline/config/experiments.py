@@ -6,21 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from rackcast.models.errors import InputError
-from rackcast.pipeline.config.catalogue import (
-    DEFAULTS,
-    PACKAGED_CONF,
-    SCENARIO_GROUPS,
-    Catalogue,
-    bases_of,
-    open_catalogue,
-)
+from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
 from rackcast.pipeline.config.experiment import INPUT_KEYS, Experiment, is_scenario_key
 from rackcast.pipeline.config.experiment_file import ExperimentFile
 from rackcast.pipeline.config.grid import Grid
+from rackcast.pipeline.config.groups import DEFAULTS, PACKAGED_CONF, SCENARIO_GROUPS
 from rackcast.pipeline.config.overrides import Sweep, flatten, is_path_key, parse_overrides
 from rackcast.pipeline.config.scenarios import check_each_value
 from rackcast.pipeline.config.validation import validated
-from rackcast.pipeline.config.yaml_files import read_yaml
+from rackcast.pipeline.config.yaml_files import bases_of, read_yaml
 from rackcast.pipeline.studies import load_study
 from rackcast.traces.files import read_text
 

@@ -9,17 +9,14 @@ from rackcast.models.errors import InputError
 from rackcast.models.specs.calibration import Calibration
 from rackcast.models.specs.gpu import Gpu
 from rackcast.models.specs.scenario import Scenario
-from rackcast.pipeline.config.catalogue import (
+from rackcast.pipeline.config.catalogue import MODEL_FILES, Catalogue, open_catalogue, packaged_catalogue
+from rackcast.pipeline.config.grid import Grid
+from rackcast.pipeline.config.groups import (
     DEFAULT_SERVING_SOFTWARE,
     DEFAULT_SOFTWARE_BY_MODE,
     DEFAULTS,
-    MODEL_FILES,
     SCENARIO_GROUPS,
-    Catalogue,
-    open_catalogue,
-    packaged_catalogue,
 )
-from rackcast.pipeline.config.grid import Grid
 from rackcast.pipeline.config.overrides import Sweep, flatten, is_path_key, parse_overrides
 from rackcast.pipeline.config.validation import SettingError, validated, with_value
 
@@ -44,7 +41,7 @@ def build_scenario(
         if isinstance(value, Sweep):
             raise InputError(f"{key} is a sweep, but only one value can be used here.")
     choices = chosen_groups(settings, catalogue)
-    tree: dict[str, Any] = {group: catalogue.definition(group, name) for group, name in choices.items()}
+    tree: dict[str, Any] = catalogue.composed(choices)
     keys = {key: value for key, value in settings.items() if key not in SCENARIO_GROUPS}
     if "path" in tree["model"] or MODEL_FILES in keys:
         tree["model"] = _model_from_file(
@@ -134,7 +131,7 @@ def chosen_groups(settings: Mapping[str, Any], catalogue: Catalogue) -> dict[str
         for group in SCENARIO_GROUPS
     }
     if "software" not in settings:
-        workload = catalogue.definition("workload", choices["workload"])
+        workload = catalogue.composed(choices)["workload"]  # with the rest, so most need one composition
         by_mode = DEFAULT_SOFTWARE_BY_MODE.get(str(workload.get("training_mode")), choices["software"])
         choices["software"] = DEFAULT_SERVING_SOFTWARE if workload.get("kind") == "serving" else by_mode
     return choices

@@ -1,48 +1,39 @@
-"""Reads one YAML file of config, as people save them."""
+"""A user's YAML file, read by OmegaConf's loader but in any encoding, and with the line of any fault."""
 
 import re
+from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from rackcast.models.errors import InputError
+from rackcast.models.errors import InputError, suggest
 from rackcast.traces.files import read_text
 
 MAX_YAML_VALUES = 2_000_000  # with aliases expanded; twice the largest sweep
 MAX_YAML_DEPTH = 32
 
-_FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
-# YAML 1.1 reads 0100 as 64, 1:30 as 90 and 2024-10-01 as a date.
-_DECIMAL_INTEGER = re.compile(r"[-+]?\d[\d_]*$")
+
+@cache
+def _loader() -> Any:
+    from omegaconf._utils import get_yaml_loader  # late, as a job that composes nothing starts without it
+
+    loader = get_yaml_loader()
+    loader.add_constructor("tag:yaml.org,2002:int", _decimal_integer)
+    return loader
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads 1e9 as a number, and refuses a repeated key instead of keeping the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def _integer(_: yaml.SafeLoader, node: Any) -> int | str:
+def _decimal_integer(_: yaml.SafeLoader, node: Any) -> int | str:
+    """YAML 1.1 would read 0100 as 64, and 1:30 as 90."""
     text: str = node.value
-    return int(text.replace("_", "")) if _DECIMAL_INTEGER.match(text) else text
-
-
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, list("-+0123456789."))
-_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+    return int(text.replace("_", "")) if re.fullmatch(r"[-+]?\d[\d_]*", text) else text
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
-        content = yaml.load(text, _Loader)
+        content = yaml.load(text, _loader())
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(
@@ -54,6 +45,20 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} holds no settings. Write one `key: value` a line, with a space after `:`.")
     _check_size(content, path)
     return content
+
+
+def bases_of(content: Mapping[str, Any], path: Path, names: Collection[str]) -> list[str]:
+    """The choices that a file builds on, which must be among the `names` of its own group."""
+    listed = content.get("defaults", [])
+    if not isinstance(listed, list):
+        raise InputError(f"{path}: defaults should be a list, as in `defaults: [{listed}, _self_]`.")
+    bases = [str(base) for base in listed if base != "_self_"]
+    for base in bases:
+        if base not in names:
+            raise InputError(
+                f"{path}: defaults names {base}, which is not in its group. {suggest(base, names)}"
+            )
+    return bases
 
 
 def _check_size(content: object, path: Path) -> None:

@@ -12,7 +12,7 @@ from rackcast.models.parallel.mesh import place
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.transfers import Interconnect, transfer_time_s
 from rackcast.models.units import US
-from rackcast.pipeline.config.catalogue import DEFAULTS
+from rackcast.pipeline.config.groups import DEFAULTS
 from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.config.validation import validated
 from rackcast.pipeline.prediction.rows import Names, Row, each_row, fabric_of, given, with_errors

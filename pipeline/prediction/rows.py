@@ -15,12 +15,8 @@ from rackcast.models.specs.model import Model
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.software import Software
 from rackcast.models.specs.topology import FabricKind
-from rackcast.pipeline.config.catalogue import (
-    DEFAULT_SERVING_SOFTWARE,
-    DEFAULTS,
-    Catalogue,
-    packaged_catalogue,
-)
+from rackcast.pipeline.config.catalogue import Catalogue, packaged_catalogue
+from rackcast.pipeline.config.groups import DEFAULT_SERVING_SOFTWARE, DEFAULTS
 from rackcast.pipeline.config.scenarios import build_scenario
 from rackcast.pipeline.config.validation import validated
 from rackcast.traces import measured

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from rackcast.models.errors import InputError, letters_of
-from rackcast.pipeline.config.catalogue import MODEL_FILES, SCENARIO_GROUPS, Catalogue, Definitions
+from rackcast.pipeline.config.catalogue import MODEL_FILES, Catalogue
 from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.config.groups import SCENARIO_GROUPS, Definitions
 from rackcast.pipeline.config.overrides import absolute_path, is_path_key
 from rackcast.pipeline.config.scenarios import chosen_groups
 

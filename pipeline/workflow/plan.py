@@ -8,7 +8,9 @@ from typing import Any
 
 from rackcast.models.errors import InputError
 from rackcast.models.specs.search import Search
+from rackcast.pipeline.config.catalogue import DATASHEETS, packaged_catalogue
 from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.config.groups import packaged_files
 from rackcast.pipeline.output import plain
 from rackcast.pipeline.studies import load_study
 from rackcast.pipeline.workflow import layout
@@ -197,6 +199,9 @@ class StudyPlan:
         given = self.experiment.limited_to(uses, shard.axes)
         definitions = {} if is_ingestion else definitions_of(given, plain(shard.args))
         calibrations = definitions.pop("calibration", {})
+        if definitions:  # so that the job composes nothing
+            gpus = sorted(definitions["hardware"].keys() & packaged_files("hardware").keys())
+            definitions[DATASHEETS] = {gpu: packaged_catalogue().definition("hardware", gpu) for gpu in gpus}
         return {
             "experiment": {"name": given.name, **given.settings(), "study": given.study},
             "uses": plain(uses),

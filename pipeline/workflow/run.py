@@ -10,14 +10,10 @@ from typing import Any
 from rackcast.models.errors import InputError, suggest
 from rackcast.models.specs.base import Spec
 from rackcast.models.specs.format_version import FORMAT_VERSION, FormatVersion
-from rackcast.pipeline.config.catalogue import (
-    DEFAULTS,
-    Catalogue,
-    Definitions,
-    open_catalogue,
-)
+from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.config.experiments import Files, parse_experiment, read_experiments, resolve
+from rackcast.pipeline.config.groups import DEFAULTS, Definitions
 from rackcast.pipeline.config.overrides import absolute_path, parse_overrides, split_overrides
 from rackcast.pipeline.config.validation import validated
 from rackcast.pipeline.config.yaml_files import read_yaml

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from rackcast.models.errors import InputError
 from rackcast.models.specs.base import Spec
-from rackcast.pipeline.config.catalogue import DEFAULTS
 from rackcast.pipeline.config.experiment import Experiment
+from rackcast.pipeline.config.groups import DEFAULTS
 from rackcast.pipeline.workflow.study import Table
 from rackcast.traces.measurement_tables import LAYOUTS
 

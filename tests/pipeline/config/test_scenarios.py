@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from hydra import compose, initialize_config_dir
@@ -7,7 +8,9 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from rackcast import InputError
-from rackcast.pipeline.config.catalogue import DEFAULTS, PACKAGED_CONF, SCENARIO_GROUPS, Catalogue
+from rackcast.pipeline.config import composition
+from rackcast.pipeline.config.catalogue import Catalogue
+from rackcast.pipeline.config.groups import DEFAULTS, PACKAGED_CONF, SCENARIO_GROUPS
 from rackcast.pipeline.config.scenarios import HF_CONFIG, load_scenario
 from rackcast.pipeline.config.yaml_files import read_yaml
 
@@ -41,6 +44,30 @@ def test_the_catalogue_agrees_with_a_whole_hydra_composition():
     for group in set(SCENARIO_GROUPS) - {"calibration"}:
         name = choices.get(group, DEFAULTS[group])
         assert Catalogue().definition(group, name) == {"name": name, **composed[group]}
+
+
+def test_hydra_composes_once_for_each_choice_of_groups_and_not_for_each_point(scenario, own, monkeypatch):
+    own("hardware/mine.yaml", "defaults: [h200_sxm, _self_]\nhbm_gib: 123")
+    calls = []
+    monkeypatch.setattr(composition, "compose", lambda name: calls.append(name) or compose(name))
+    found = [scenario("hardware=mine", f"topology.gpus={gpus}") for gpus in (8, 16, 32)]
+    assert [(one.hardware.hbm_gib, one.topology.gpus) for one in found] == [(123, 8), (123, 16), (123, 32)]
+    assert len(calls) == 1
+
+
+def test_choices_composed_together_are_those_composed_alone():
+    names = ["trl", "generic", "xtuner", "deepspeed"]
+    together = composition.compose_choices({"software": names}, None)["software"]
+    for name in names:
+        assert composition.compose_choices({"software": [name]}, None) == {"software": {name: together[name]}}
+
+
+@pytest.mark.parametrize("name", ["josé's 2", "llama3.1", "405", "null"])
+def test_own_choices_and_their_paths_may_have_any_name(scenario, own, name):
+    own(f"workload/{name}.yaml", "defaults: [serving]\ntrace: a${b.csv")
+    own("workload/broken.yaml", "[")
+    workload = scenario({"workload": name}).workload
+    assert (workload.name, str(workload.trace)) == (name, str(Path("a${b.csv").absolute()))
 
 
 def test_keys_apply_after_groups_and_leave_the_defaults_alone(scenario):
@@ -121,7 +148,7 @@ def test_composing_inside_a_hydra_application_leaves_it_working(scenario, own):
     [
         ("", "mine.yaml is empty"),
         ("- a\n- b", "holds no settings"),
-        ("inlet_c: 20\ninlet_c: 30", "line 2: inlet_c is given twice"),
+        ("inlet_c: 20\ninlet_c: 30", "line 2: found duplicate key inlet_c"),
         ("name: x\n\tinlet_c: 30", "line 2"),
         ("inlet_c: 20,5", r"(?s)cooling.inlet_c=20,5.*mine.yaml"),
         ("inlet: 20", r"(?s)Did you mean cooling.inlet_c.*mine.yaml"),
