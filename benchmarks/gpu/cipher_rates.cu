@@ -67,9 +67,9 @@ __device__ __forceinline__ uint4 keystream_block(u64 block) {
 #define FOR_EACH_BLOCK(i, records) \
     for (u64 i = blockIdx.x * THREADS + threadIdx.x; i < (u64)records * RECORD_BLOCKS; i += gridDim.x * THREADS)
 
-KERNEL make_pads(const u32* first_table, uint4* pads, u32 records, u32 passes) {
+KERNEL keystream(const u32* first_table, uint4* ready, u32 records, u32 passes) {
     load_round_tables(first_table);
-    for (u32 pass = 0; pass < passes; ++pass) FOR_EACH_BLOCK(i, records) pads[i] = keystream_block(i);
+    for (u32 pass = 0; pass < passes; ++pass) FOR_EACH_BLOCK(i, records) ready[i] = keystream_block(i);
 }
 
 KERNEL aes_ctr(const u32* first_table, const uint4* __restrict__ data, uint4* __restrict__ out, u32 records) {
@@ -77,9 +77,9 @@ KERNEL aes_ctr(const u32* first_table, const uint4* __restrict__ data, uint4* __
     FOR_EACH_BLOCK(i, records) out[i] = data[i] ^ keystream_block(i);
 }
 
-KERNEL pad_xor(const uint4* __restrict__ pads, const uint4* __restrict__ data, uint4* __restrict__ out, u32 records) {
+KERNEL keystream_xor(const uint4* __restrict__ ready, const uint4* __restrict__ data, uint4* __restrict__ out, u32 records) {
 #pragma unroll 4
-    FOR_EACH_BLOCK(i, records) out[i] = data[i] ^ pads[i];
+    FOR_EACH_BLOCK(i, records) out[i] = data[i] ^ ready[i];
 }
 
 // Multiplies by H^HASH_LANES, from a table [byte value][byte position]. Neighbouring threads visit the
@@ -115,9 +115,9 @@ __device__ uint4 field_product(uint4 left, uint4 right) {
 }
 
 // Leaves one partial digest for each warp. Their XOR is the record's GHASH, short of the length block.
-template <bool apply_pads>
+template <bool apply_keystream>
 __device__ __forceinline__ void hash_records(const uint4* stride_table, const uint4* lane_keys,
-                                             const uint4* __restrict__ pads, const uint4* __restrict__ data,
+                                             const uint4* __restrict__ ready, const uint4* __restrict__ data,
                                              uint4* __restrict__ out, uint4* digests, u32 records) {
     for (u32 i = threadIdx.x; i < 256 * 16; i += THREADS) tables[i] = stride_table[i];
     __syncthreads();
@@ -128,7 +128,7 @@ __device__ __forceinline__ void hash_records(const uint4* stride_table, const ui
         for (u32 step = 0; step < RECORD_BLOCKS / HASH_LANES; ++step) {
             u64 i = (u64)record * RECORD_BLOCKS + step * HASH_LANES + lane;
             uint4 block = data[i];
-            if (apply_pads) out[i] = block = block ^ pads[i];
+            if (apply_keystream) out[i] = block = block ^ ready[i];
             y = times_stride_key(y) ^ block;
         }
         y = field_product(y, lane_keys[lane]);
@@ -142,7 +142,7 @@ KERNEL ghash(const uint4* stride_table, const uint4* lane_keys, const uint4* dat
     hash_records<false>(stride_table, lane_keys, 0, data, 0, digests, records);
 }
 
-KERNEL pad_seal(const uint4* stride_table, const uint4* lane_keys, const uint4* pads, const uint4* data,
+KERNEL keystream_seal(const uint4* stride_table, const uint4* lane_keys, const uint4* ready, const uint4* data,
                 uint4* out, uint4* digests, u32 records) {
-    hash_records<true>(stride_table, lane_keys, pads, data, out, digests, records);
+    hash_records<true>(stride_table, lane_keys, ready, data, out, digests, records);
 }

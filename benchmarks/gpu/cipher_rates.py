@@ -29,7 +29,7 @@ SM_SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 REPEATS = 15
 MATMUL_SIZE = 8192
 MATMULS = 40
-PAD_PASSES = 200  # long enough to outlast the matrix products
+KEYSTREAM_PASSES = 200  # long enough to outlast the matrix products
 Row = dict[str, object]
 
 
@@ -46,7 +46,7 @@ class Kernels:
         self.hash_tables = [cp.asarray(table) for table in hash_tables(hash_key(self.key))]
         records = sms * RECORDS_PER_SM
         self.data = cp.asarray(np.frombuffer(random.bytes(records * MIB), np.uint8).reshape(records, MIB))
-        self.pads, self.out = cp.zeros_like(self.data), cp.zeros_like(self.data)
+        self.keystream, self.out = cp.zeros_like(self.data), cp.zeros_like(self.data)
         self.digests = cp.zeros((records, HASH_LANES // 32, BLOCK_BYTES), cp.uint8)
 
     def _set_constant(self, name: str, value: bytes) -> None:
@@ -56,11 +56,11 @@ class Kernels:
     def launch(self, name: str, sms: int, passes: int = 1) -> None:
         records = np.uint32(sms * RECORDS_PER_SM)
         arguments = {
-            "make_pads": (self.round_table, self.pads, records, np.uint32(passes)),
+            "keystream": (self.round_table, self.keystream, records, np.uint32(passes)),
             "aes_ctr": (self.round_table, self.data, self.out, records),
-            "pad_xor": (self.pads, self.data, self.out, records),
+            "keystream_xor": (self.keystream, self.data, self.out, records),
             "ghash": (*self.hash_tables, self.out, self.digests, records),
-            "pad_seal": (*self.hash_tables, self.pads, self.data, self.out, self.digests, records),
+            "keystream_seal": (*self.hash_tables, self.keystream, self.data, self.out, self.digests, records),
         }[name]
         kernel = self.module.get_function(name)
         kernel.max_dynamic_shared_size_bytes = SHARED_BYTES
@@ -72,7 +72,7 @@ class Kernels:
 
     def check(self, names: tuple[str, ...], sms: int) -> None:
         """Fail unless these kernels give `cryptography`'s ciphertext and tag for every record."""
-        for buffer in (self.pads, self.out, self.digests):
+        for buffer in (self.keystream, self.out, self.digests):
             buffer.fill(0)
         self.run(names, sms)
         for record in range(sms * RECORDS_PER_SM):
@@ -96,7 +96,9 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def rates(kernels: Kernels, sm_counts: list[int]) -> Iterator[Row]:
-    operations = {name: (name,) for name in ("make_pads", "aes_ctr", "ghash", "pad_xor", "pad_seal")}
+    operations = {
+        name: (name,) for name in ("keystream", "aes_ctr", "ghash", "keystream_xor", "keystream_seal")
+    }
     for operation, names in (operations | {"seal": ("aes_ctr", "ghash")}).items():
         for sms in sm_counts:
             size_bytes = sms * RECORDS_PER_SM * MIB
@@ -125,10 +127,10 @@ def contention(kernels: Kernels, sm_counts: list[int]) -> Iterator[Row]:
         cp.cuda.Device().synchronize()
         if sms:
             with side:
-                kernels.launch("make_pads", sms, PAD_PASSES)
+                kernels.launch("keystream", sms, KEYSTREAM_PASSES)
         time_s = seconds(multiply)
         if sms and side.done:
-            raise SystemExit("The keystream finished before the matrix products. Raise PAD_PASSES.")
+            raise SystemExit("The keystream finished before the matrix products. Raise KEYSTREAM_PASSES.")
         return time_s / MATMULS
 
     multiply()
@@ -153,7 +155,11 @@ def main(folder: Path) -> None:
     sm_counts = [round(share * all_sms) for share in SM_SHARES]
     kernels = Kernels(all_sms)
     for sms in (sm_counts[0], all_sms):
-        for names in (("aes_ctr", "ghash"), ("make_pads", "pad_xor", "ghash"), ("make_pads", "pad_seal")):
+        for names in (
+            ("aes_ctr", "ghash"),
+            ("keystream", "keystream_xor", "ghash"),
+            ("keystream", "keystream_seal"),
+        ):
             kernels.check(names, sms)
     write_table(folder / "cipher_rates.csv", device, rates(kernels, sm_counts))
     write_table(folder / "cipher_contention.csv", device, contention(kernels, sm_counts[:5]))

@@ -37,7 +37,7 @@ def weight_sync_s(trainer: Trainer, engine: Engine) -> float:
     return layers * (gather_s + broadcast_s + load_s).item()
 
 
-def parked_bytes(trainer: Trainer, engine: Engine) -> float:
+def offloaded_bytes(trainer: Trainer, engine: Engine) -> float:
     """What goes to the host and back. A sleeping engine drops its weights, unless adapters are synced."""
     job = trainer.job
     keeps_base = job.is_colocated and job.settings.engine_sleeps and job.scenario.training.has_adapters
@@ -51,4 +51,4 @@ def switch_s(trainer: Trainer, engine: Engine) -> float:
     job = trainer.job
     sleeps = job.is_colocated and job.settings.engine_sleeps
     mapping_s = sleeps * (engine.deployment.weight_bytes + engine.kv_room_bytes) / MAPPING_BYTES_PER_S
-    return 2 * (mapping_s + host_copy_time_s(trainer.runs.links, parked_bytes(trainer, engine)).item())
+    return 2 * (mapping_s + host_copy_time_s(trainer.runs.links, offloaded_bytes(trainer, engine)).item())

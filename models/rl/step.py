@@ -161,7 +161,7 @@ class WholeStep:
         # The allocator gives its cached blocks back to make room for the reference.
         update["cached"] -= min(max(sum(update.values()) - self.usable_bytes, 0), update["cached"])
         phases = {"generation": generating, "update": update}
-        if job.is_colocated:  # both copies of the weights meet, with no KV
+        if job.is_colocated:  # both copies of the weights are held at once, with no KV
             state = beside_engine_bytes(trainer) | {"weights": trainer.state_bytes["weights"]}
             phases["weight_sync"] = state | {"engine_weights": engine.deployment.weight_bytes}
         return phases
@@ -180,7 +180,7 @@ class WholeStep:
 
     @property
     def second_tier_bytes(self) -> float:
-        return self.trainer.second_tier_bytes + handover.parked_bytes(self.trainer, self.engine)
+        return self.trainer.second_tier_bytes + handover.offloaded_bytes(self.trainer, self.engine)
 
     @property
     def fits_host(self) -> bool:

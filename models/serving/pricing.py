@@ -150,7 +150,7 @@ class Pricer:
         tokens = grid(self.token_budget * shard.attention_dp)
         traffic = exchanges.to_experts_and_back(self.scenario, self._links(tokens), shard, tokens)
         table = self._experts(shard, tokens) + self._sent(traffic, tokens)
-        table[w.MEETINGS] = shard.model.moe_layers
+        table[w.GROUP_SYNCS] = shard.model.moe_layers
         return Curve(tokens, table)
 
     def _head(self, shard: ModelShard, tokens: Array) -> Table:

@@ -25,10 +25,12 @@ COEFFICIENTS = (
     "expert_layer_s",
     "cast_scale",
     "padding_scale",
-    "meeting_s",
+    "group_sync_s",
 )
 DENSE, EXPERT, ATTENTION, KERNEL_FLOOR, UNPACKED, COLLECTIVE_LATENCY = range(6)
-ITERATIONS, SEQUENCES, GUESSES, GROUPED, EXPERT_LAYERS, CASTS, PADDING, MEETINGS = range(6, len(COEFFICIENTS))
+ITERATIONS, SEQUENCES, GUESSES, GROUPED, EXPERT_LAYERS, CASTS, PADDING, GROUP_SYNCS = range(
+    6, len(COEFFICIENTS)
+)
 ROWS = len(COEFFICIENTS) + 10
 # Seconds that no fitted value scales, then what draws power, then what the host launches.
 STREAMING_S, OVERHEAD_S, THROTTLE_S, HIDDEN_S, COMPUTE_S, MEMORY_S, FLOPS, HBM_BYTES, LINK_BYTES, LAUNCHES = (

@@ -22,8 +22,8 @@ _BASELINES = {
     "inline_reduction": "Of what inline_gcm adds (%)",
 }
 _OPERATIONS = {
-    "aes_ctr": "AES-256-CTR", "ghash": "GHASH", "seal": "CTR, then GHASH", "pad_xor": "keystream XOR",
-    "pad_seal": "keystream XOR with GHASH",
+    "aes_ctr": "AES-256-CTR", "ghash": "GHASH", "seal": "CTR, then GHASH", "keystream_xor": "keystream XOR",
+    "keystream_seal": "keystream XOR with GHASH",
 }  # fmt: skip
 _DARK_ABOVE = 0.6
 _OUTLINE: dict[str, Any] = {"fill": False, "color": style.ORANGE, "linewidth": 2}
