@@ -1,4 +1,4 @@
-# The H100 machines whose logs the thermal constants were fitted to. No GPU throttles for heat, and all are
+# Each GPU's own cooler, at the inlet of the logged H100 machines. No GPU throttles for heat, and all are
 # alike, because the validated step times already include the differences between real chips.
 name: reference
 inlet_c: 20

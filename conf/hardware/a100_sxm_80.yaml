@@ -8,10 +8,13 @@ l2_mib: 40
 sm_count: 108
 boost_clock_mhz: 1410
 tdp_w: 400
-min_power_limit_w: 100
-idle_power_w: 60
 pcie_gb_per_s: 32
 scaleup_gb_per_s: 300
 power_limit_w: null
 mesh_board_gpus: 4  # the four-GPU HGX board has no NVSwitch
-slowdown_temperature_c: 89
+min_power_limit_w: 100  # smi_dumps
+idle_power_w: 60  # smi_dumps
+max_clock_mhz: null  # unknown
+slowdown_temperature_c: 89  # smi_dumps
+cooler: air  # assumed: the usual server
+thermal_c_per_w: 0.11  # derived from loaded_temperatures.csv

@@ -7,3 +7,9 @@ dense_fp4_tflops: 15000
 hbm_gib: 277.5
 tdp_w: 1400
 sustained_clock_ratio: 1.05
+min_power_limit_w: 200  # nvidia_captures
+idle_power_w: 178  # nvidia_captures
+max_clock_mhz: 2070  # nvidia_captures
+slowdown_temperature_c: 89  # nvidia_captures
+cooler: liquid  # cited: leviathansystems.co/blog/liquid-cooling-requirements-blackwell
+thermal_c_per_w: null  # unknown

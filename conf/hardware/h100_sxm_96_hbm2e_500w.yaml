@@ -10,14 +10,16 @@ hbm_gib: 95.0
 l2_mib: 50
 sm_count: 132
 boost_clock_mhz: 1830
-max_clock_mhz: 1980
 tdp_w: 500
-min_power_limit_w: 200
-idle_power_w: 85
 pcie_gb_per_s: 64
 scaleup_gb_per_s: 450
 sustained_clock_ratio: 0.89
 in_switch_reduction: true
 power_limit_w: null
-slowdown_temperature_c: 89  # assumed: the H100's chip
-has_fitted_cooling: true  # assumed: the H100's module and board
+min_power_limit_w: 200  # assumed: the 700 W part's
+idle_power_w: 85  # assumed: the 700 W part's
+max_clock_mhz: 1980  # assumed: the 700 W part's
+slowdown_temperature_c: 89  # assumed: the 700 W part's
+cooler: air  # assumed: the usual server
+thermal_c_per_w: null  # fitted to the logs of the 700 W part, whose module and board it is assumed to be
+has_fitted_cooling: true

@@ -9,13 +9,15 @@ hbm_gib: 79.65
 l2_mib: 50
 sm_count: 132
 boost_clock_mhz: 1830
-max_clock_mhz: 1980
 tdp_w: 700
-min_power_limit_w: 200
-idle_power_w: 81
 pcie_gb_per_s: 64
 scaleup_gb_per_s: 200
 in_switch_reduction: true
 power_limit_w: null
+min_power_limit_w: 200  # assumed: the H100's module
+idle_power_w: 81  # smi_tables
+max_clock_mhz: 1980  # infersim
 slowdown_temperature_c: 89  # assumed: the H100's chip
-has_fitted_cooling: true  # assumed: the H100's module and board
+cooler: air  # assumed: the usual server
+thermal_c_per_w: null  # fitted to the logs of the H100, whose module and board it is assumed to be
+has_fitted_cooling: true

@@ -12,5 +12,9 @@ second_tier_gib: 480
 second_tier_gb_per_s: 256
 in_switch_reduction: true
 tdp_w: 1800  # assumed
-min_power_limit_w: 500  # assumed
-idle_power_w: 220  # assumed
+min_power_limit_w: 500  # assumed: it was never built
+idle_power_w: 220  # assumed: it was never built
+max_clock_mhz: null  # unknown
+slowdown_temperature_c: null  # unknown
+cooler: null  # unknown
+thermal_c_per_w: null  # unknown

@@ -10,3 +10,9 @@ scaleup_gb_per_s: 450
 second_tier_gib: 512
 second_tier_gb_per_s: 450
 in_switch_reduction: true
+min_power_limit_w: null  # unknown
+idle_power_w: 85  # assumed: an H100's
+max_clock_mhz: null  # unknown
+slowdown_temperature_c: null  # unknown
+cooler: null  # unknown
+thermal_c_per_w: null  # unknown

@@ -10,10 +10,14 @@ l2_mib: 256
 sm_count: 304
 boost_clock_mhz: 2100
 tdp_w: 750
-idle_power_w: 132
 pcie_gb_per_s: 64
 scaleup_gb_per_s: 448
 scaleup_kind: mesh
 mesh_link_gb_per_s: 64
 power_limit_w: null
-slowdown_temperature_c: 100  # at the hot spot; from AMD's sample output of `amd-smi static`
+min_power_limit_w: null  # unknown
+idle_power_w: 132  # smi_dumps
+max_clock_mhz: null  # unknown
+slowdown_temperature_c: 100  # amd_smi_samples
+cooler: air  # assumed: the usual server
+thermal_c_per_w: 0.066  # derived from loaded_temperatures.csv

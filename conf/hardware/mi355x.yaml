@@ -1,4 +1,4 @@
-# Figures from Stas Bekman's Machine Learning Engineering Open Book (744d01e). Assumed: idle power.
+# Figures from Stas Bekman's Machine Learning Engineering Open Book (744d01e).
 name: mi355x
 architecture: cdna3
 own_architecture: cdna4
@@ -12,10 +12,14 @@ sm_count: 256
 boost_clock_mhz: 2400
 sustained_clock_ratio: 1.22  # the book's best GEMM reaches 62% of the peak, and 51% on the MI300X
 tdp_w: 1400
-idle_power_w: 240
 pcie_gb_per_s: 64
 scaleup_gb_per_s: 535.5
 scaleup_kind: mesh
 mesh_link_gb_per_s: 76.5
 power_limit_w: null
-slowdown_temperature_c: 100  # at the hot spot; the MI350X's, in AMD's sample output of `amd-smi static`
+min_power_limit_w: null  # unknown
+idle_power_w: 259  # more_smi_tables
+max_clock_mhz: null  # unknown
+slowdown_temperature_c: 100  # assumed: the MI350X's chip, at its hot spot, in amd_smi_samples
+cooler: liquid  # assumed: the usual server
+thermal_c_per_w: null  # unknown

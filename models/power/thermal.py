@@ -15,7 +15,9 @@ MOST_DEVIATIONS = 3.0
 def conductance_ratio(scenario: Scenario) -> float:
     """How much more heat this GPU's cooler carries for each degree than the fitted one. NaN if unknown."""
     gpu, fit = scenario.hardware, scenario.calibration.power
-    if gpu.thermal_c_per_w:
+    # An owner's logs say more than the readings of other people's servers.
+    is_packaged = scenario.datasheet and scenario.datasheet.thermal_c_per_w == gpu.thermal_c_per_w
+    if gpu.thermal_c_per_w and not (is_packaged and gpu.name in fit.logged_gpus):
         return (fit.fast_c_per_w + fit.slow_c_per_w) / gpu.thermal_c_per_w
     return power_scale(scenario) if gpu.has_fitted_cooling or gpu.name in fit.logged_gpus else np.nan
 
@@ -39,13 +41,14 @@ class HeatPath:
             Columns([s.cooling for s in scenarios]),
         )
         scale = np.squeeze([conductance_ratio(s) for s in scenarios])
+        has_rows = np.squeeze([s.hardware.cooler in ("air", None) for s in scenarios])
         return cls(
             inlet_c=cooling.inlet_c,
             fast_c_per_w=fit.fast_c_per_w / scale,
             fast_tau_s=fit.fast_tau_s,
             slow_c_per_w=fit.slow_c_per_w * cooling.heat_sink_scale / scale,
             slow_tau_s=fit.slow_tau_s,
-            exhaust_c_per_w=fit.exhaust_c_per_w * cooling.exhaust_scale / scale,
+            exhaust_c_per_w=fit.exhaust_c_per_w * cooling.exhaust_scale * has_rows / scale,
             slowdown_c=Columns([s.hardware for s in scenarios]).slowdown_temperature_c,
         )
 

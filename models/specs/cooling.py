@@ -14,7 +14,7 @@ class Cooling(Spec):
     name: str = Field("reference", description="Label in results.")
     inlet_c: NonNegative = Field(20, le=70, description="Temperature of the air or water that comes in.")
     heat_sink_scale: Positive = Field(
-        1, le=10, description="Thermal resistance from package to coolant, over the fitted one."
+        1, le=10, description="Thermal resistance from package to coolant, over the GPU's own."
     )
     exhaust_scale: NonNegative = Field(
         1,

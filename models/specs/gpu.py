@@ -9,8 +9,11 @@ from rackcast.models.specs.base import Count, NonNegative, Positive, Spec
 ScaleUpKind = Literal["switch", "mesh", "pcie"]
 # The usual part holds about 88% of its boost clock under load, and its highest clock is 8% above that.
 MOST_CLOCK_RATIO = 1.25
-# What an owner chooses and how the GPU is cooled, as opposed to what it computes.
-SETTINGS = ("name", "power_limit_w", "slowdown_temperature_c", "has_fitted_cooling", "thermal_c_per_w")
+# What an owner chooses and what differs between machines, as opposed to what the GPU computes.
+SETTINGS = (
+    *("name", "power_limit_w", "min_power_limit_w", "idle_power_w"),
+    *("slowdown_temperature_c", "cooler", "has_fitted_cooling", "thermal_c_per_w"),
+)
 
 
 class Gpu(Spec):
@@ -44,6 +47,11 @@ class Gpu(Spec):
     slowdown_temperature_c: Positive | None = Field(
         None,
         description="Temperature at which the clock is cut; null if unknown, and heat then slows nothing.",
+    )
+    cooler: Literal["air", "card", "liquid"] | None = Field(
+        None,
+        description="In `air`, half of a server's GPUs breathe the others' exhaust. PCIe cards (`card`) and "
+        "cold plates (`liquid`) are side by side. Null is unknown, and is taken as `air`.",
     )
     has_fitted_cooling: bool = Field(
         False,

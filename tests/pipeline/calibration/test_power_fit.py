@@ -23,5 +23,5 @@ def test_a_fit_to_a_gpus_own_logs_gives_it_a_temperature(scenario):
     fit = fit_resistances(thermal_rows(log, 0, a100).assign(gpu="a100_sxm_80"), Names())
     stored = type(fit).model_validate(fit.model_dump(mode="json"))
     path = HeatPath.of(a100.changed(calibration=a100.calibration.changed(power=stored)))
-    assert np.isnan(HeatPath.of(a100).fast_c_per_w)
+    assert HeatPath.of(a100).fast_c_per_w != pytest.approx(path.fast_c_per_w)
     assert path.fast_c_per_w + path.slow_c_per_w == pytest.approx(0.12, rel=0.1)
