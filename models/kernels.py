@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from rackcast.models.columns import Additive, Array, Columns, Values, smooth_max
+from rackcast.models.flops import ATTENTION_BACKWARD_FLOPS
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GB, MIB, TERA, US
 
@@ -15,8 +16,6 @@ HALF_BYTES = 2
 GEMM_TILE_ELEMENTS = 128 * 128
 MATRIX_ROWS = 64
 ATTENTION_BLOCK_TOKENS = 128
-# Fused attention's backward pass makes five matrix products to the forward's two.
-ATTENTION_BACKWARD_FLOPS = 2.5
 REFERENCE_HEAD_DIM = 128
 TINY = 1e-30
 

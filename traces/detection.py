@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from rackcast.models.errors import InputError
-from rackcast.models.specs.base import plug_ins
 from rackcast.traces import formats
+from rackcast.traces.formats import kineto
 from rackcast.traces.reading import Format, Probe, Reading
 
 MAX_FOLDER_DEPTH = 20
@@ -36,10 +36,20 @@ class Ingested:
 
 @cache
 def all_formats() -> tuple[Format, ...]:
+    from rackcast.models.specs.base import plug_ins  # it brings pydantic
+
     return tuple(sorted(plug_ins(formats.__name__, "FORMAT"), key=lambda known: -known.priority))
 
 
+def _formats_in_turn() -> Iterator[Format]:
+    """The other readers take longer to import than a profiled job takes to read, so they wait."""
+    yield kineto.FORMAT
+    yield from all_formats()
+
+
 def _folder_format(folder: Path) -> Format | None:
+    if not any(folder.glob("*.[cC][sS][vV]*")):
+        return None
     return next((f for f in all_formats() if f.recognise_folder and f.recognise_folder(folder)), None)
 
 
@@ -59,7 +69,7 @@ def detect(path: Path) -> Format:
     if path.is_dir() and (folder_format := _folder_format(path)):
         return folder_format
     probe = Probe(path)
-    found = next((known for known in all_formats() if probe.head and known.recognise(probe)), None)
+    found = next((known for known in _formats_in_turn() if probe.head and known.recognise(probe)), None)
     if found is None:
         raise InputError(f"{path} {_why_unknown(probe)}.")
     return found

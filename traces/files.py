@@ -60,12 +60,14 @@ def read_head(path: Path, size_bytes: int = HEAD_BYTES) -> bytes:
         return stream.read(size_bytes)
 
 
-def read_chunks(path: Path, most_bytes: int = MAX_UNPACKED_BYTES, whole: bool = False) -> Iterator[bytes]:
+def read_chunks(
+    path: Path, most_bytes: int = MAX_UNPACKED_BYTES, whole: bool = False, chunk_bytes: int = _CHUNK_BYTES
+) -> Iterator[bytes]:
     """The unpacked content in pieces, or a plain file `whole`. Refuses an empty file, or one too large."""
     unpacked_bytes = 0
     with open_bytes(path) as stream:
         stored_bytes = path.stat().st_size
-        chunk_bytes = max(_CHUNK_BYTES, stored_bytes if whole and stored_bytes <= most_bytes else 0)
+        chunk_bytes = max(chunk_bytes, stored_bytes if whole and stored_bytes <= most_bytes else 0)
         while chunk := stream.read(chunk_bytes):
             unpacked_bytes += len(chunk)
             consumed_bytes = os.lseek(stream.fileno(), 0, os.SEEK_CUR)

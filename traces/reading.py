@@ -54,7 +54,7 @@ class Format:
     """`recognise` is quick and never raises. `read` raises `InputError` for a file that it can't use.
 
     Where several formats recognise a file, the highest `priority` reads it. A format whose unit is a
-    whole folder sets `recognise_folder`, and its `read` is then given that folder.
+    folder of CSV files sets `recognise_folder`, and its `read` is then given that folder.
     """
 
     kind: str

@@ -43,9 +43,15 @@ def ingest(*paths: Path | str) -> list[dict[str, Any]]:
     return [entry for path in paths for entry in _summarise(Path(path).expanduser())]
 
 
+def _formats_help() -> str:
+    return "".join(sorted(f"  {known.kind:<19}{known.description}\n" for known in all_formats()))
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, gzipped or not, or a folder")
-    parser.epilog = "formats:\n" + "\n".join(sorted(f"  {f.kind:<19}{f.description}" for f in all_formats()))
+    options_help = parser.format_help
+    # Listing the formats imports every reader, so it waits for --help.
+    parser.format_help = lambda: f"{options_help()}\nformats:\n{_formats_help()}"  # type: ignore[method-assign]
 
 
 def run(args: Namespace) -> list[dict[str, Any]]:

@@ -27,7 +27,7 @@ from rackcast.pipeline.report.answer.request import ReportRequest, add_report_ar
 from rackcast.pipeline.sweep_display import show_sweep
 from rackcast.pipeline.sweeps import Result, add_overrides, each_point
 from rackcast.traces.outputs import note_input, protecting_inputs
-from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.jobs import read_job
 from rackcast.traces.recordings.timeline import write_replay_timeline
 
 SWEEP_COLUMNS = ("recorded_s", "replayed_s", "limited_by", "limiting_rank", "energy_j")

@@ -1,5 +1,8 @@
 import gzip
 import json
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -70,3 +73,12 @@ def test_folders_are_walked_in_order_past_hidden_files_and_loops(tmp_path):
         (tmp_path / name).write_text("x")
     (tmp_path / "b" / "up").symlink_to(tmp_path)
     assert [path.name for path in find_inputs(tmp_path)] == ["a.log", "1.log", "2.log"]
+
+
+def test_a_folder_of_profiles_is_read_without_importing_the_other_readers(cases, tmp_path):
+    shutil.copy(cases / "trace_decode_h100.json", tmp_path)
+    script = (
+        "import sys; from rackcast.pipeline.cli import main; assert main(['ingest', sys.argv[1]]) == 0; "
+        "assert not {'pandas', 'pydantic', 'numba'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)

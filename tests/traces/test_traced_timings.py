@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rackcast.models.replay.rebuild import rebuild
-from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.jobs import read_job
 from rackcast.traces.traced_timings import collective_rows, gemm_rows
 
 GEMM = "sm90_xmma_gemm_bf16bf16_bf16f32"

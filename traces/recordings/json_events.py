@@ -1,9 +1,9 @@
-"""Decode the event list of a Chrome trace a few megabytes at a time, so that memory stays flat."""
+"""Decode the event list of a Chrome trace a batch at a time, so that memory stays flat."""
 
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
@@ -15,7 +15,7 @@ from rackcast.traces.files import read_chunks
 
 MAX_EVENT_BYTES = 64 * MIB  # also bounds the header and the trailer
 
-_BATCH_BYTES = 2 * MIB
+_BATCH_BYTES = MIB // 8  # the allocator reuses buffers this small, and takes fresh pages for larger ones
 _CUTS_TRIED = 16
 _LIST_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*(?=\{)")
@@ -40,14 +40,17 @@ _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
 def _utf8_blocks(path: Path) -> Iterator[bytes]:
-    chunks = read_chunks(path)
+    chunks = read_chunks(path, chunk_bytes=_BATCH_BYTES)
     first = next(chunks)
     chunks = chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
     if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         chunks = (text.encode() for text in codecs.iterdecode(chunks, "utf-16", errors="replace"))
-    for chunk in chunks:
-        for start in range(0, len(chunk), _BATCH_BYTES):
-            yield chunk[start : start + _BATCH_BYTES]
+    return filter(None, chunks)
+
+
+def _more(blocks: Iterator[bytes], pending: bytes) -> bytes:
+    """A block, or several where much is pending, so that a long event is scanned only a few times."""
+    return b"".join(islice(blocks, 1 + len(pending) // (4 * _BATCH_BYTES)))
 
 
 def _valid_utf8(data: bytes) -> bytes:
@@ -57,7 +60,7 @@ def _valid_utf8(data: bytes) -> bytes:
 
 def _whole_events(pending: bytes) -> tuple[list[Event], bytes]:
     """The events up to a late `},{`, and the rest. A cut inside an event or a string fails to decode."""
-    for window_bytes in (64 * 1024, len(pending)):
+    for window_bytes in (8 * 1024, len(pending)):
         cuts = list(_BETWEEN_OBJECTS.finditer(pending, max(0, len(pending) - window_bytes)))
         for cut in cuts[:: max(1, len(cuts) // _CUTS_TRIED)][::-1]:
             try:
@@ -73,11 +76,11 @@ def _whole_events(pending: bytes) -> tuple[list[Event], bytes]:
 def _batches(path: Path, header: dict[str, Raw]) -> Iterator[list[Event]]:
     blocks, pending = _utf8_blocks(path), b""
     while not (opening := _LIST_START.search(pending)):
-        if len(pending) > MAX_EVENT_BYTES or not (block := next(blocks, b"")):
+        if len(pending) > MAX_EVENT_BYTES or not (block := _more(blocks, pending)):
             raise InputError(f"{path} has no traceEvents list. If it was cut short, copy it again.")
         pending += block
     before, pending = pending[: opening.end()], pending[opening.end() :]
-    for block in blocks:
+    while block := _more(blocks, pending):
         events, pending = _whole_events(pending)
         yield events
         if len(pending) > MAX_EVENT_BYTES:

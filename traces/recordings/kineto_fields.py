@@ -160,6 +160,8 @@ def _listed_ranks(text: str, size: int) -> tuple[int, ...]:
 def nanoseconds(microseconds: Raw) -> int:
     """Exactly: an epoch time with three decimals has more digits than a float holds."""
     text = bytes(microseconds)
+    if text[-4:-3] == b"." and len(text) < 20 and (digits := text.replace(b".", b"")).isdigit():
+        return int(digits)  # as PyTorch writes it now
     whole, _, fraction = text.partition(b".")
     if whole.isdigit() and len(whole) < 16 and (not fraction or fraction.isdigit()):
         return int(whole + fraction[:3].ljust(3, b"0"))

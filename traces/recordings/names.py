@@ -60,6 +60,7 @@ def is_nccl(name: str) -> bool:
     return bool(_NCCL_KERNEL.search(name))
 
 
+@lru_cache(maxsize=4096)  # a job's ranks run the same kernels
 def _recognised_kind(name: str) -> Kind | None:
     if name == CUDA_GRAPH:
         return Kind.CUDA_GRAPH

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rackcast.models.kernels import ATTENTION_BACKWARD_FLOPS
+from rackcast.models.flops import ATTENTION_BACKWARD_FLOPS
 from rackcast.models.replay.recording import OPERATOR_WORK, UNKNOWN, Recording, Records
 from rackcast.traces.recordings.annotations import enclosing_ranges
 from rackcast.traces.recordings.kineto_fields import AnnotationArguments

@@ -17,7 +17,7 @@ from rackcast.pipeline.studies.traces.shards import simulated_job
 from rackcast.pipeline.studies.traces.summarise import RowsByTable
 from rackcast.pipeline.studies.traces.tables import CHECKS
 from rackcast.pipeline.workflow import study
-from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.jobs import read_job
 from rackcast.traces.step_timeline import write_timeline
 
 Settings = dict[str, Any]

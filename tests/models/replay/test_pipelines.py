@@ -17,7 +17,7 @@ from rackcast.models.replay.recording import (
     Recording,
 )
 from rackcast.models.replay.run import replay
-from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.jobs import read_job
 from rackcast.traces.recordings.timeline import write_replay_timeline
 
 FORWARD_NS, TRANSFER_NS, MICROBATCHES = 4_000_000, 400_000, 8

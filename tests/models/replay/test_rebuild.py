@@ -20,7 +20,7 @@ from rackcast.models.replay.recording import (
 )
 from rackcast.models.replay.run import replay
 from rackcast.models.simulation.engine import DeadlockError
-from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.jobs import read_job
 
 
 def steps(job, count=12):

@@ -8,7 +8,7 @@ from rackcast.pipeline.config.catalogue import open_catalogue
 from rackcast.pipeline.config.overrides import parse_overrides
 from rackcast.pipeline.replaying.replayer import Replayer
 from rackcast.pipeline.studies.traces.simulated import what_if_checks
-from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.jobs import read_job
 from rackcast.traces.step_timeline import write_timeline
 
 

@@ -6,7 +6,7 @@ from rackcast.models.errors import InputError
 from rackcast.models.replay.rebuild import rebuild
 from rackcast.models.replay.recording import Exchange
 from rackcast.traces.detection import read_input
-from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.jobs import read_job
 
 
 def varint(value):

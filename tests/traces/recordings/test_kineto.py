@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from rackcast.models.errors import InputError
 from rackcast.models.replay.recording import Call, Exchange, Kind
 from rackcast.traces.detection import detect, read_input
-from rackcast.traces.recordings import json_events, read_job
+from rackcast.traces.recordings import json_events
+from rackcast.traces.recordings.jobs import read_job
 from rackcast.traces.recordings.kineto import read_kineto
 from rackcast.traces.recordings.names import kernel_kind
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rackcast.models.replay.recording import Call, Exchange
 from rackcast.traces.detection import read_input
-from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.jobs import read_job
 
 PROCESS = 5 << 24
 SCRIPT = f"""

@@ -10,7 +10,7 @@ import pytest
 
 from rackcast.models.replay.recording import UNKNOWN, Exchange
 from rackcast.traces.detection import read_input
-from rackcast.traces.recordings import read_job
+from rackcast.traces.recordings.jobs import read_job
 from rackcast.traces.recordings.nvtx_payloads import Layouts
 
 COMM, SIZE, PEER = "NCCL communicator ID", "Message size [bytes]", "Peer rank"
