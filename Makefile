@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # A copy of the public traces. Without one, `make reference` keeps their tracked results.
 MIRROR ?= $(wildcard ../shared/samples)
 
-.PHONY: run test lint test-slow bench calibration reference constraints
+.PHONY: run test lint test-slow docs bench calibration reference constraints
 
 run: $(VENV)/.installed-dev  ## every study, figure and report
 	$(BIN)/rackcast run
@@ -20,6 +20,9 @@ lint: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev  ## the tests that run whole studies
 	$(BIN)/pytest -m slow --numprocesses 2 --dist worksteal
+
+docs: $(VENV)/.installed-docs  ## the manual as a site, in build/site
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.installed-bench  ## every benchmark, beside its peers
 	@failed=0; for script in benchmarks/[a-z]*.py; do \
@@ -37,7 +40,7 @@ reference: run  ## refreshes the results, numbers and config keys that the docs 
 
 constraints:  ## pins the newest versions of everything
 	rm -rf build/pins && $(PYTHON) -m venv build/pins
-	build/pins/bin/pip install --quiet --editable ".[dev,bench,slurm]"
+	build/pins/bin/pip install --quiet --editable ".[dev,bench,docs,slurm]"
 	build/pins/bin/pip list --format freeze --exclude rackcast --exclude pip --exclude setuptools > constraints.txt
 
 $(BIN)/python:

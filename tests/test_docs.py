@@ -20,10 +20,14 @@ from tools import key_reference, reference
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 README = CHECKOUT / "README.md"
-PAGES = sorted(CHECKOUT.glob("docs/*.md"))
+PAGES = sorted(CHECKOUT.glob("docs/**/*.md"))
 SET_UP = re.compile(r"(make|pip|git|source|\.|cd rackcast|python3? -m (venv|pip)|micromamba|conda)( |$)")
 # The test of the reference results runs these whole, so here it is enough that their jobs can be planned.
 LONG_STUDY = re.compile(r"experiment=(all|validation|codesign|confidential|power|serving|public_traces)\b")
+
+
+def page_name(page):
+    return str(page.relative_to(CHECKOUT))
 
 
 def blocks(page, language):
@@ -68,12 +72,12 @@ def test_the_readmes_commands_run(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_a_pages_examples_run(page, tmp_path):
     run_page(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *PAGES], ids=page_name)
 def test_links_lead_somewhere_and_no_command_escapes_the_tests(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)

@@ -10,19 +10,37 @@ from pathlib import Path
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from rackcast.models.specs import calibration
+from rackcast.models.specs.cooling import PowerFit
 from rackcast.models.specs.scenario import Scenario
+from rackcast.models.specs.serving import EngineFit
 from rackcast.pipeline.config.catalogue import Catalogue
 from rackcast.pipeline.config.groups import DEFAULTS
 from rackcast.pipeline.config.validation import specs_in
 from rackcast.traces.outputs import write_text
+from tools import catalogue_reference
+from tools.markers import markdown_table
 
 PAGE = Path("docs/config.md")
 MARKER = "<!-- `make reference` writes everything below from the specs in models/specs/. -->\n"
+FITTED = {
+    "Kernels, for each GPU architecture": calibration.KernelRates,
+    "Scale-up links, for each GPU architecture": calibration.ScaleUpRates,
+    "The network, for each fabric": calibration.ScaleOutRates,
+    "For each framework": calibration.SoftwareRates,
+    "For all frameworks": calibration.StepRates,
+    "For each serving engine": EngineFit,
+    "Power and temperature": PowerFit,
+}
 
 
 def updated_page(page: str) -> str:
-    """The page's own introduction, then a section for each group of keys."""
-    return page[: page.index(MARKER)] + MARKER + "".join(_sections())
+    """The page's own introduction, then each group of keys, the fitted values and what ships."""
+    return (
+        page[: page.index(MARKER)]
+        + MARKER
+        + "".join((*_sections(), *_fitted_values(), *catalogue_reference.sections()))
+    )
 
 
 def _sections() -> Iterator[str]:
@@ -44,6 +62,14 @@ def _sections() -> Iterator[str]:
             yield from (
                 f"| `{key}` | {default} | {meaning} |\n" for key, default, meaning in keys_of(spec, group)
             )
+
+
+def _fitted_values() -> Iterator[str]:
+    yield "\n## Fitted values\n"
+    yield "\nEach fit starts from these priors. Its results are in `conf/calibration/default/`.\n"
+    for title, spec in FITTED.items():
+        rows = [(f"`{key[1:]}`", *rest) for key, *rest in keys_of(spec, "") if key != ".format_version"]
+        yield f"\n### {title}\n\n{markdown_table(('Name', 'Prior', 'Meaning'), rows)}\n"
 
 
 def keys_of(spec: type[BaseModel], prefix: str) -> Iterator[tuple[str, str, str]]:

@@ -20,13 +20,14 @@ PUBLIC_TRACES = "public_traces"
 # Fits end at slightly different values on other processors. An error is a small difference of such values.
 RELATIVE_TOLERANCE, ERROR_TOLERANCE, OTHER_TOLERANCE = 5e-3, 1e-3, 1e-6
 MAX_TABLE_BYTES = 300_000
+SPEED_PAGE = "docs/speed.md"  # the benchmarks write its numbers
 
 Files = Mapping[str, Path]
 
 
 def pages(checkout: Path) -> dict[Path, str]:
-    paths = (checkout / "README.md", *sorted(checkout.glob("docs/*.md")))
-    return {path: path.read_text(encoding="utf-8") for path in paths}
+    paths = (checkout / "README.md", *sorted(checkout.glob("docs/**/*.md")))
+    return {path: path.read_text(encoding="utf-8") for path in paths if path != checkout / SPEED_PAGE}
 
 
 def changed_pages(checkout: Path) -> dict[Path, str]:

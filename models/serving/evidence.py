@@ -67,7 +67,7 @@ def _gaps(run: ServingRun) -> Iterator[Gap]:
         yield (
             "extrapolated",
             f"Few measured runs have {' or '.join(found)}, and most of them were slower than predicted. "
-            "See Accuracy in docs/serving.md.",
+            "See Serving in docs/accuracy.md.",
         )
     for shard in shards:
         if shard.cuts_fp8_blocks:

@@ -83,7 +83,7 @@ class Limits(Spec):
             "fp8_weights_need_zero",
             "ulysses_needs_whole_kv_heads",
         ),
-        description="[Combinations](codesign.md#what-a-framework-can-launch) that it refuses.",
+        description="[Combinations](#what-a-framework-can-launch) that it refuses.",
     )
 
 

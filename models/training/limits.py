@@ -124,7 +124,7 @@ def _common(runs: Runs) -> Iterator[Limit]:
         yield Limit(("ep_overlap", *keys), reason, by_layout, plan.ep_overlap & by_options)
 
 
-def _restrictions(runs: Runs) -> dict[str, Limit]:
+def all_restrictions(runs: Runs) -> dict[str, Limit]:
     plan, model = runs.plan, runs.model
     is_moe, has_pipeline, is_sharded = model.moe_layers > 0, plan.pp > 1, plan.zero_stage > 1
     lacks_sp = (plan.tp > 1) & ~plan.sequence_parallel
@@ -248,7 +248,7 @@ def _restrictions(runs: Runs) -> dict[str, Limit]:
 def limits_of(runs: Runs) -> list[Limit]:
     """For one scenario under many plans. The list's order depends only on the scenario."""
     scenario, plan = runs.scenarios[0], runs.plan
-    limits, restrictions = scenario.software.limits, _restrictions(runs)
+    limits, restrictions = scenario.software.limits, all_restrictions(runs)
     found = [*_lacking(runs, limits), *_common(runs), *(restrictions[name] for name in limits.restrictions)]
     if limits.short_stages is not None:
         stages = plan.pp * plan.vpp

@@ -1,4 +1,4 @@
-"""The numbers that the README and the docs quote from the model: one module for each page.
+"""The numbers that the README and the docs take from the model: one module for each subject.
 
 A module defines `numbers(reference)`, which returns text by name. `reference("NAME")` reads the table
 results/reference/NAME.csv, and is all it takes to have that table tracked. `markers.py` puts the text in.

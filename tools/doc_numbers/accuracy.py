@@ -1,4 +1,4 @@
-"""docs/accuracy.md, whose headline errors the README repeats."""
+"""The errors of training and of the intervals, and the README's headline errors."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -8,8 +8,9 @@ import pandas as pd
 from rackcast.models.search.footprint import WANTED_ODDS
 from rackcast.models.units import MIB
 from rackcast.pipeline.prediction.rows import Names
+from rackcast.pipeline.studies.serving.validation import METRICS
 from rackcast.pipeline.studies.validation.errors import LARGE_COLLECTIVES, error, headline
-from rackcast.pipeline.studies.validation.tables import MEASURED_RUNS, NEWER_TIME
+from rackcast.pipeline.studies.validation.tables import MEASURED_RUNS
 from rackcast.pipeline.studies.validation.trust import brier_score
 from rackcast.pipeline.studies.validation.trust_report import NAMES
 from tools.doc_numbers import DocNumbers, Reference
@@ -17,7 +18,7 @@ from tools.markers import markdown_table
 
 DENSE, MOE = "Dense step time", "MoE step time"
 QUANTITIES = (DENSE, MOE, "Peak memory", LARGE_COLLECTIVES, "Kernels")
-FIGURES = ("Error in", "Mean of ten deals", "Their range", "Source left out")
+FIGURES = ("Error in", "Mean of ten splits", "Their range", "Source left out")
 GPUS = ("h100_sxm", "h200_sxm", "a100_sxm_80", "b200", "gb200", "mi250x", "mi300x")
 
 
@@ -39,9 +40,17 @@ def _targets_table(targets: pd.DataFrame) -> str:
     return markdown_table((*FIGURES, "Rows", "Target"), rows)
 
 
-def _headline_table(targets: pd.DataFrame) -> str:
-    rows = targets[targets["quantity"].str.startswith((*QUANTITIES, NEWER_TIME))].to_dict("records")
-    return markdown_table(FIGURES, map(_figures, rows))
+def _headline_table(targets: pd.DataFrame, serving: pd.DataFrame) -> str:
+    is_shown = targets["quantity"].isin((DENSE, MOE, "Peak memory")) & targets["statistic"].str.startswith(
+        "median"
+    )
+    training = [(row.quantity, row.result, row.source_left_out) for row in targets[is_shown].itertuples()]
+    served = [
+        (f"Serving: {METRICS[str(row.metric)][0]}", row.median_error, row.new_source_median_error)
+        for row in serving.itertuples()
+    ]
+    rows = [(name, f"{fold:.1%}", f"{source:.1%}") for name, fold, source in (*training, *served)]
+    return markdown_table(("Median error in", "Fold left out", "Source left out"), rows)
 
 
 def _gpus_table(accuracy: pd.DataFrame) -> str:
@@ -65,14 +74,12 @@ def _intervals_table(trust: pd.DataFrame) -> str:
 def _steps(steps: pd.DataFrame) -> DocNumbers:
     dense, moe = steps[steps["quantity"] == DENSE], steps[steps["quantity"] == MOE]
     is_kempner = dense["source_id"] == "kempnerforge"
-    too_fast = dense[dense["row"].isin(["ultrascale-037", "ultrascale-038", "ultrascale-044"])].error
     return {
         "fixed_mfu": f"{error(dense, 'fixed_mfu').mean():.0%}",
         "generic_dense": f"{error(dense, 'as_generic').mean():.0%}",
         "generic_moe": f"{error(moe, 'as_generic').mean():.0%}",
         "kempner": f"{dense[is_kempner].error.mean():.0%}",
         "not_kempner": f"{dense[~is_kempner].error.mean():.1%}",
-        "ultrascale_worst": f"{100 * too_fast.min():.0f}-{too_fast.max():.0%}",
         "bridge_moe": f"{moe[moe['source_id'] == 'megatron_bridge'].error.mean():.0%}",
     }
 
@@ -99,7 +106,7 @@ def numbers(reference: Reference) -> DocNumbers:
     targets, accuracy = reference("validation_targets"), reference("validation_accuracy")
     return {
         "targets_table": _targets_table(targets),
-        "headline_table": _headline_table(targets),
+        "headline_table": _headline_table(targets, reference("validation_serving_accuracy")),
         "gpus_table": _gpus_table(accuracy),
         "intervals_table": _intervals_table(reference("validation_trust")),
         "brier_score": f"{brier_score(reference('validation_fit_odds')):.3f}",

@@ -1,4 +1,4 @@
-"""docs/model.md's check against DeepSeek-V3, which is quick enough to work out afresh."""
+"""The check against DeepSeek-V3, which is quick enough to work out afresh."""
 
 from rackcast.pipeline.commands.estimate import estimate
 from tools.doc_numbers import DocNumbers, Reference

@@ -1,8 +1,8 @@
-"""docs/serving.md."""
+"""The errors of serving."""
 
 import pandas as pd
 
-from rackcast.pipeline.studies.serving import colocation, lending
+from rackcast.pipeline.studies.serving import colocation
 from rackcast.pipeline.studies.serving.validation import METRICS, gain_errors, other_measurements
 from tools.doc_numbers import DocNumbers, Reference
 from tools.markers import markdown_table
@@ -48,7 +48,6 @@ def numbers(reference: Reference) -> DocNumbers:
         "colocation_check": "\n".join(
             f"- {text}" for text in colocation.statements(reference("serving_colocation"))
         ),
-        "lending_cases": "\n".join(f"- {text}" for text in lending.statements(reference("serving_lending"))),
         "serving_table": markdown_table(header, rows),
         "serving_others": "\n".join(f"- {text}" for text in others),
     }
