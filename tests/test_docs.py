@@ -19,7 +19,7 @@ from rackcast.pipeline.studies.sweep.shards import SweepParams
 from tools import key_reference, reference
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-README = CHECKOUT / "README.md"
+README, CHANGELOG = CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md"
 PAGES = sorted(CHECKOUT.glob("docs/**/*.md"))
 SET_UP = re.compile(r"(make|pip|git|source|\.|cd rackcast|python3? -m (venv|pip)|micromamba|conda)( |$)")
 # The test of the reference results runs these whole, so here it is enough that their jobs can be planned.
@@ -77,7 +77,7 @@ def test_a_pages_examples_run(page, tmp_path):
     run_page(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", [README, *PAGES], ids=page_name)
+@pytest.mark.parametrize("page", [README, CHANGELOG, *PAGES], ids=page_name)
 def test_links_lead_somewhere_and_no_command_escapes_the_tests(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)

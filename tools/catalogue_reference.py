@@ -31,6 +31,12 @@ def _software(kind: str) -> dict[str, Software]:
     return {name: software for name, software in found.items() if software.kind == kind}
 
 
+def _allowed(limits: Limits, key: str) -> str:
+    """Blank for a choice that needs an axis which the framework lacks."""
+    axis = {"schedule": "pp", "cp_kind": "cp"}.get(key)
+    return "" if axis and axis not in limits.axes else _names(getattr(limits, key))
+
+
 def _frameworks() -> Iterator[str]:
     sharing: dict[Limits, list[str]] = defaultdict(list)
     for name, software in _software("training").items():
@@ -38,7 +44,7 @@ def _frameworks() -> Iterator[str]:
     yield "## What a framework can launch"
     yield "These are each profile's `software.limits`, read from the source that is named."
     rows = [
-        (_names(names), limits.source, *(_names(getattr(limits, key)) for key in LISTED_LIMITS))
+        (_names(names), limits.source, *(_allowed(limits, key) for key in LISTED_LIMITS))
         for limits, names in sharing.items()
     ]
     yield markdown_table(("`software`", "Source", *(f"`{key}`" for key in LISTED_LIMITS)), rows)
