@@ -11,12 +11,15 @@ from pydantic import create_model
 
 from rackcast.models.errors import InputError
 from rackcast.models.specs.base import Spec
+from rackcast.models.specs.calibration import Calibration
 from rackcast.models.specs.cost import Cost
 from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.config.catalogue import Catalogue
 from rackcast.pipeline.config.grid import Grid, Point
+from rackcast.pipeline.config.groups import DEFAULTS
 from rackcast.pipeline.config.overrides import parse_overrides
 from rackcast.pipeline.config.scenarios import build_scenario
+from rackcast.pipeline.config.validation import validated
 
 INPUT_KEYS = ("inputs.dir", "inputs.mirror")
 _REQUIRED = object()
@@ -88,6 +91,12 @@ class Experiment:
         scenario = build_scenario({k: v for k, v in settings.items() if k not in own_keys}, self.catalogue)
         is_priced = self.uses is None or "cost" in self.uses
         return scenario if is_priced else scenario.model_copy(update={"cost": _NO_PRICES})
+
+    @property
+    def calibration(self) -> Calibration:
+        assert self.catalogue
+        (name,) = self.axis("calibration", DEFAULTS["calibration"])
+        return validated(Calibration, self.catalogue.definition("calibration", name), "calibration.")
 
     @property
     def inputs_dir(self) -> Path | None:

@@ -8,7 +8,7 @@ SECTIONS = (
     Section(
         "Full, LoRA and QLoRA",
         "Every method trains on the same tokens. What each one learns from them is not modelled.",
-        steps=(searches.tune,),
+        steps=(searches.tune, searches.price),
         figures=(figures.methods,),
         findings=findings.methods,
     ),

@@ -51,7 +51,9 @@ STUDY = Study(
         Section(
             "Published sources, each as an unseen cluster",
             "The software fit is redone without a source, then calibrated to a few of that source's runs.",
-            steps=(Step("trials", "validate", try_source, (TRIALS,), shards=sources),),
+            steps=(
+                Step("trials", "validate", try_source, (TRIALS,), shards=sources, uses=("params", "seed")),
+            ),
             figures=(unseen_clusters,),
             findings=findings,
         ),

@@ -12,8 +12,11 @@ from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.config.scenarios import build_scenario
 from rackcast.pipeline.serving import load_traffic
 from rackcast.pipeline.studies.serving.tables import OUTCOME
+from rackcast.pipeline.workflow.study import Shard
 
 Row = dict[str, Any]
+# What a step's jobs use, if they run the focus cluster or only fixed cases.
+FOCUS_USES, FIXED_USES = ("scenario", "params.focus_load"), ("calibration", "seed")
 
 
 def focus(experiment: Experiment) -> Row:
@@ -23,6 +26,16 @@ def focus(experiment: Experiment) -> Row:
         "topology.gpus": experiment.axis("topology.gpus")[-1],
         "security": "none",
     }
+
+
+def focus_shard(experiment: Experiment, name: str = "", args: Row | None = None) -> Shard:
+    """A job that is given only the focus cluster, or the one that `args` makes of it."""
+    cluster = focus(experiment) | (args or {})
+    return Shard(name, args or {}, axes={key: [cluster[key]] for key in ("hardware", "topology.gpus")})
+
+
+def one_focus_shard(experiment: Experiment) -> list[Shard]:
+    return [focus_shard(experiment)]
 
 
 def at_load(experiment: Experiment, load: float, changes: Mapping[str, Any]) -> tuple[Scenario, OfferedLoad]:
@@ -42,7 +55,7 @@ def at_load(experiment: Experiment, load: float, changes: Mapping[str, Any]) -> 
 def fixed_case(experiment: Experiment, policy: str, settings: Row) -> Scenario:
     """On two H100s unless it says otherwise, whatever the study's own cluster and tenants."""
     assert experiment.catalogue
-    shared = {key: value for key, value in experiment.choices.items() if key in ("calibration", "seed")}
+    shared = {key: value for key, value in experiment.choices.items() if key in FIXED_USES}
     base = {"workload": "serving", "topology.gpus": 2, "serving_policy": policy}
     return build_scenario(shared | base | settings, experiment.catalogue)
 

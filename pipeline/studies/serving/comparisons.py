@@ -32,7 +32,7 @@ _POWER_MODELS = {
 
 def _simulate(job: Job, settings: Row, secure: bool = True) -> ServingRun:
     scenario = load_scenario({"workload": "serving"} | settings)
-    scenario = scenario.changed(calibration=job.experiment.scenario().calibration)
+    scenario = scenario.changed(calibration=job.experiment.calibration)
     if not secure:
         scenario = scenario.changed(security=Security())
     return simulate(scenario, traffic_of(scenario, {}))

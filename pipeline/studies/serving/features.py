@@ -9,7 +9,7 @@ from rackcast.models.serving.summary import summarise
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.search.fleet_display import layout_text
 from rackcast.pipeline.serving import load_traffic
-from rackcast.pipeline.studies.serving.cases import Row, fixed_case, run_of
+from rackcast.pipeline.studies.serving.cases import FIXED_USES, Row, fixed_case, run_of
 from rackcast.pipeline.workflow.study import Job, Table, step
 
 POOLS = Table(
@@ -30,7 +30,6 @@ ROUTERS = Table(
     | dict.fromkeys(("prefix_hit_rate", "ttft_mean_ms", "tpot_mean_ms", "e2e_mean_ms", "gain"), float),
 )
 
-USES = ("calibration", "seed")
 ON_H200 = {"hardware": "h200_sxm", "workload.precision": "fp8"}
 # Tokens in and out, and requests a second.
 TRAFFIC = {"Long prompts": (8000, 150, 12), "Chat": (1000, 500, 12), "Light chat": (1000, 500, 1)}
@@ -71,7 +70,7 @@ def _fewest_gpus(experiment: Experiment, settings: Row, layout: str) -> Row:
     return {layout: run and run.cluster.gpus, f"{layout}_layout": text}
 
 
-@step("simulated_runs", POOLS, uses=USES)
+@step("simulated_runs", POOLS, uses=FIXED_USES)
 def compare_pools(job: Job) -> dict[str, list[Row]]:
     rows = []
     for (name, (inputs, outputs, rate)), tpot_ms in product(TRAFFIC.items(), TPOT_TARGETS_MS):
@@ -91,7 +90,7 @@ def compare_pools(job: Job) -> dict[str, list[Row]]:
     return {POOLS.name: rows}
 
 
-@step("simulated_runs", DRAFTS, uses=USES)
+@step("simulated_runs", DRAFTS, uses=FIXED_USES)
 def compare_drafts(job: Job) -> dict[str, list[Row]]:
     def tokens_per_s(settings: Row) -> float:
         run = run_of(fixed_case(job.experiment, "dedicated", settings), job.experiment)
@@ -112,7 +111,7 @@ def compare_drafts(job: Job) -> dict[str, list[Row]]:
     return {DRAFTS.name: rows}
 
 
-@step("simulated_runs", ROUTERS, uses=USES)
+@step("simulated_runs", ROUTERS, uses=FIXED_USES)
 def compare_routers(job: Job) -> dict[str, list[Row]]:
     rows = []
     for groups in PREFIX_GROUPS:

@@ -140,7 +140,7 @@ def gains(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def compare_runs(job: Job) -> dict[str, pd.DataFrame]:
-    runs = held_out_runs(serving_runs(), job.experiment.scenario().calibration)
+    runs = held_out_runs(serving_runs(), job.experiment.calibration)
     return {
         RUNS.name: runs,
         ACCURACY.name: pd.DataFrame(accuracy(runs)),

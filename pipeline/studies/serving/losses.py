@@ -14,9 +14,9 @@ from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.prediction.rows import Names, records
 from rackcast.pipeline.prediction.serving import overrides_of
 from rackcast.pipeline.serving import load_traffic
-from rackcast.pipeline.studies.serving.cases import Row, fixed_case, run_of
+from rackcast.pipeline.studies.serving.cases import FIXED_USES, Row, fixed_case, run_of
 from rackcast.pipeline.studies.serving.tables import ANCHOR, LOSSES, STREAMING
-from rackcast.pipeline.workflow.study import Job
+from rackcast.pipeline.workflow.study import Job, step
 from rackcast.traces import measured
 
 LLAMA_70B = {"model": "llama3_70b", "workload.precision": "fp8", "workload.kv_dtype": "fp8"}
@@ -192,6 +192,7 @@ def anchor(experiment: Experiment) -> list[Row]:
     ]
 
 
+@step("simulated_runs", STREAMING, LOSSES, ANCHOR, uses=FIXED_USES)
 def find_losses(job: Job) -> dict[str, list[Row]]:
     experiment = job.experiment
     streaming, anchored = stream_small_batches(experiment), anchor(experiment)

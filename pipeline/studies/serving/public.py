@@ -63,7 +63,16 @@ SECTIONS = (
         f"Up to the first {MOST_REQUESTS:,} requests of each trace, on H100s. A trace of one tenant is "
         "served by Llama-3 8B on the smallest fleet that meets the targets. One of several takes the models "
         "of workload=multi_tenant in turn, on 8 GPUs.",
-        steps=(Step("serve_traces", "simulated_runs", serve_trace, (TRACES,), shards=trace_shards),),
+        steps=(
+            Step(
+                "serve_traces",
+                "simulated_runs",
+                serve_trace,
+                (TRACES,),
+                shards=trace_shards,
+                uses=_SHARED_KEYS,
+            ),
+        ),
         figures=(
             Figure(
                 "serving_traces",

@@ -2,9 +2,9 @@
 
 from rackcast.models.specs.security import MODES
 from rackcast.models.units import GB
-from rackcast.pipeline.studies.serving.cases import Row, fixed_case, outcome, run_of
+from rackcast.pipeline.studies.serving.cases import FIXED_USES, Row, fixed_case, outcome, run_of
 from rackcast.pipeline.studies.serving.tables import SECURED
-from rackcast.pipeline.workflow.study import Job
+from rackcast.pipeline.workflow.study import Job, step
 
 _BORROWER = {
     "name": "borrower",
@@ -21,6 +21,7 @@ CASES: dict[str, tuple[str, Row]] = {
 }
 
 
+@step("simulated_runs", SECURED, uses=(*FIXED_USES, "security"))
 def secure_offloading(job: Job) -> dict[str, list[Row]]:
     """A mode that the H100 lacks runs on a B200 with the H100's memory, so that as much is offloaded."""
     experiment, rows = job.experiment, []

@@ -14,18 +14,14 @@ from rackcast.pipeline.studies.serving import (
 from rackcast.pipeline.studies.serving import tables as t
 from rackcast.pipeline.studies.serving.params import ServingParams
 from rackcast.pipeline.studies.serving.secured import secure_offloading
-from rackcast.pipeline.workflow.study import Figure, Section, Step, Study
+from rackcast.pipeline.workflow.study import Figure, Section, Study
 
 FLEETS = Section(
     "The fewest GPUs",
     "Each tenant gets the tensor parallelism and replicas that it needs, and the cluster shrinks until one "
     "misses its targets. Offloading is modelled: no measured run of it was available. peer_offload is "
     "DynamoServe-style, reconstructed from that paper's abstract.",
-    steps=(
-        Step(
-            "size_fleets", "simulated_runs", policies.size_fleets, (t.FLEETS,), shards=policies.sizing_shards
-        ),
-    ),
+    steps=(policies.size_fleets, policies.price_fleets),
     figures=(
         Figure(
             "fewest_gpus",
@@ -42,9 +38,7 @@ LOADS = Section(
     "Latency against load",
     "Every policy gets the same requests. With a GPU for each tenant, dedicated, static and elastic are the "
     "same; with fewer, dedicated leaves tenants out, and their requests count as missed.",
-    steps=(
-        Step("sweep_load", "simulated_runs", policies.sweep_load, (t.LOADS,), shards=policies.cluster_shards),
-    ),
+    steps=(policies.sweep_load,),
     figures=(
         Figure(
             "latency",
@@ -75,17 +69,7 @@ LOADS = Section(
 )
 TECHNIQUES = Section(
     "What each technique does",
-    steps=(
-        Step("follow_memory", "simulated_runs", techniques.follow_memory, (t.MEMORY,)),
-        Step(
-            "ablate",
-            "simulated_runs",
-            techniques.ablate,
-            (t.SWITCHES, t.SHARES),
-            shards=techniques.ablation_shards,
-        ),
-        Step("shift_demand", "simulated_runs", techniques.shift_demand, (t.SHIFT,)),
-    ),
+    steps=(techniques.follow_memory, techniques.ablate, techniques.shift_demand),
     figures=(
         Figure(
             "memory",
@@ -121,7 +105,7 @@ LOSSES = Section(
     "Where offloading loses",
     "These cases are fixed, and run on H100s whatever the study's own cluster. Those with bursts are means "
     f"over {losses.DRAWS} draws of the traffic.",
-    steps=(Step("find_losses", "simulated_runs", losses.find_losses, (t.STREAMING, t.LOSSES, t.ANCHOR)),),
+    steps=(losses.find_losses,),
     figures=(
         Figure(
             "losses",
@@ -155,7 +139,7 @@ SECURITY = Section(
     "Offloading under confidential computing",
     "Every mode that ships encrypts the host path on a CPU core, and the single-GPU modes have no peer path. "
     "Lending between tenants also assumes that they share one confidential VM.",
-    steps=(Step("secure_offloading", "simulated_runs", secure_offloading, (t.SECURED,)),),
+    steps=(secure_offloading,),
     figures=(
         Figure(
             "security",

@@ -19,10 +19,12 @@ LOADS = Table(
     "Each policy on each cluster at each load, on the same arrivals.",
     {"hardware": str, "policy": str, "load": float, "rate_per_s": float, "fits": bool, **OUTCOME},
 )
+_FLEET = "hardware:str load policy:str gpus:int replicas:int"
+SIZED = Table("sized_fleets", "Each fleet, before it is priced.", _FLEET, is_intermediate=True)
 FLEETS = Table(
     "serving_fleets",
     "The fewest GPUs on which every tenant meets its targets; blank where none do.",
-    {"hardware": str, "load": float, "policy": str, "gpus": int, "replicas": int, "cost_usd_per_hour": float},
+    f"{_FLEET} cost_usd_per_hour",
 )
 MEMORY = Table(
     "serving_memory",

@@ -14,9 +14,16 @@ from rackcast.models.serving.tenants import workload_of
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GIB, MS
 from rackcast.pipeline.config.experiment import Experiment
-from rackcast.pipeline.studies.serving.cases import Row, at_load, outcome
+from rackcast.pipeline.studies.serving.cases import (
+    FOCUS_USES,
+    Row,
+    at_load,
+    focus_shard,
+    one_focus_shard,
+    outcome,
+)
 from rackcast.pipeline.studies.serving.tables import MEMORY, SHARES, SHIFT, SWITCHES
-from rackcast.pipeline.workflow.study import Job, Shard
+from rackcast.pipeline.workflow.study import Job, Shard, step
 
 TECHNIQUES = ("offloading", "shared_pool", "placement", "migration")
 WINDOW_S = 10
@@ -24,6 +31,7 @@ WINDOW_S = 10
 RATE_KEPT = 0.2
 
 
+@step("simulated_runs", MEMORY, shards=one_focus_shard, uses=FOCUS_USES)
 def follow_memory(job: Job) -> dict[str, pd.DataFrame]:
     frames = []
     for policy in ("static", "elastic", "peer_offload"):
@@ -40,10 +48,11 @@ def follow_memory(job: Job) -> dict[str, pd.DataFrame]:
     return {MEMORY.name: pd.concat(frames)}
 
 
-def ablation_shards(_: Experiment) -> list[Shard]:
-    return [Shard("steady"), Shard("shifting")]
+def ablation_shards(experiment: Experiment) -> list[Shard]:
+    return [focus_shard(experiment, demand) for demand in ("steady", "shifting")]
 
 
+@step("simulated_runs", SWITCHES, SHARES, shards=ablation_shards, uses=FOCUS_USES)
 def ablate(job: Job) -> dict[str, list[Row]]:
     rows: list[Row] = []
     attainment, case = {}, {"demand": job.name}
@@ -93,6 +102,7 @@ def _shifted(scenario: Scenario, before: OfferedLoad) -> OfferedLoad:
     return OfferedLoad(services, generate(workload, services, scenario.seed), forecast=before.requests)
 
 
+@step("simulated_runs", SHIFT, shards=one_focus_shard, uses=FOCUS_USES)
 def shift_demand(job: Job) -> dict[str, list[Row]]:
     scenario, before = at_load(
         job.experiment, job.experiment.params.focus_load, {"serving_policy": "peer_offload"}

@@ -120,8 +120,20 @@ SECTION = Section(
     "Each benchmark is simulated request by request. Engine overheads are fitted with the row's source left "
     "out, and in folds of source and model. The power and confidential rows took no part in any fit.",
     steps=(
-        Step("validate_serving", "validate", compare_runs, (RUNS, ACCURACY, FEATURES, GAINS)),
-        Step("validate_serving_power", "validate", compare_power_and_overheads, (t.POWER, t.OVERHEADS)),
+        Step(
+            "validate_serving",
+            "validate",
+            compare_runs,
+            (RUNS, ACCURACY, FEATURES, GAINS),
+            uses=("calibration",),
+        ),
+        Step(
+            "validate_serving_power",
+            "validate",
+            compare_power_and_overheads,
+            (t.POWER, t.OVERHEADS),
+            uses=("calibration",),
+        ),
     ),
     figures=(
         Figure(

@@ -12,7 +12,13 @@ from rackcast.pipeline.config.catalogue import Catalogue
 from rackcast.pipeline.config.overrides import parse_overrides
 from rackcast.pipeline.config.scenarios import build_scenario
 from rackcast.pipeline.replaying.replayer import Replayer
-from rackcast.pipeline.studies.traces.replays import REPLAY_TABLES, catalogue_of, replay_tables, replayer_for
+from rackcast.pipeline.studies.traces.replays import (
+    REPLAY_TABLES,
+    REPLAY_USES,
+    catalogue_of,
+    replay_tables,
+    replayer_for,
+)
 from rackcast.pipeline.studies.traces.shards import simulated_job
 from rackcast.pipeline.studies.traces.summarise import RowsByTable
 from rackcast.pipeline.studies.traces.tables import CHECKS
@@ -68,7 +74,7 @@ def what_if_checks(replayer: Replayer, step: Settings) -> Iterator[dict[str, Any
         }
 
 
-@study.step("simulated_runs", *REPLAY_TABLES, CHECKS, shards=simulated_job)
+@study.step("simulated_runs", *REPLAY_TABLES, CHECKS, shards=simulated_job, uses=(*REPLAY_USES, "params"))
 def simulated_step(job: study.Job) -> RowsByTable:
     experiment = job.experiment
     step = parse_overrides(experiment.params.simulated_step)

@@ -40,6 +40,7 @@ SECTION = Section(
             simulate_runs,
             (SIMULATED_RUNS, DISAGREEMENTS),
             shards=run_shards,
+            uses=(),
         ),
     ),
     figures=(

@@ -26,7 +26,7 @@ _SUMMARIES = (
 )
 
 STEPS = (
-    Step("measured_tables", "ingest", fits.ingest, (*_RUNS, *_HARDWARE)),
+    Step("measured_tables", "ingest", fits.ingest, (*_RUNS, *_HARDWARE), uses=()),
     Step(
         "fit_hardware",
         "calibrate",
@@ -34,6 +34,7 @@ STEPS = (
         (tables.HARDWARE_FITS,),
         _HARDWARE,
         fits.hardware_shards,
+        uses=(),
     ),
     Step(
         "fit_profiles",
@@ -42,6 +43,7 @@ STEPS = (
         (tables.SOFTWARE_FITS,),
         (*_RUNS, tables.HARDWARE_FITS),
         fits.software_shards,
+        uses=(),
     ),
     Step(
         "predict_rows",
@@ -50,8 +52,9 @@ STEPS = (
         _PREDICTED,
         (*_RUNS, *_HARDWARE, *_FITS),
         predictions.shards,
+        uses=(),
     ),
-    Step("errors", "validate", errors.summarise, _SUMMARIES, _PREDICTED),
+    Step("errors", "validate", errors.summarise, _SUMMARIES, _PREDICTED, uses=()),
 )
 
 _AGAINST_MEASURED = tuple(

@@ -63,7 +63,7 @@ def findings(known: Tables) -> list[Finding]:
 SECTION = Section(
     "How sure an answer is",
     "An answer's interval and evidence come from the measured runs most like it, and our errors on them.",
-    steps=(Step("judge_runs", "validate", judge_runs, (JUDGED, ODDS, SUMMARY), READS),),
+    steps=(Step("judge_runs", "validate", judge_runs, (JUDGED, ODDS, SUMMARY), READS, uses=()),),
     figures=(intervals, fit_odds),
     shows=(SUMMARY,),
     findings=findings,

@@ -47,6 +47,13 @@ def rerun(command, change):
             "cooling.inlet_c=30",
             {"price_layouts", "simulate_steps", "map_findings", "smooth_swing"},
         ),
+        ("experiment=serving", "cost.usd_per_kwh=0.3", {"price_fleets"}),
+        ("experiment=serving", "load=1,2", {"sweep_load"}),
+        ("experiment=serving", "security=none,tdisp", {"secure_offloading"}),
+        ("experiment=serving", "params.focus_load=2", {"follow_memory", "ablate", "shift_demand"}),
+        ("experiment=finetuning", "cost.usd_per_kwh=0.3", {"price"}),
+        ("experiment=finetuning", "params.rl_answers=64", {"reinforce", "price"}),
+        ("experiment=validation", "seed=3", set()),
         ("experiment=smoke", "cost.usd_per_kwh=0.3", {"estimate_best"}),
         ("experiment=smoke search.objective=cost", "cost.usd_per_kwh=0.3", {"search", "estimate_best"}),
     ],
@@ -62,6 +69,12 @@ def test_one_more_cluster_size_is_one_more_search_job():
 def test_one_more_cluster_is_searched_and_simulated_alone():
     new = rerun(CONFIDENTIAL, "topology.gpus=8,16,64")
     assert new == {"train_secured": 2, "simulate_secured": 2}  # a job for each model
+
+
+def test_one_more_gpu_or_size_leaves_the_other_serving_and_finetuning_jobs():
+    new = rerun("experiment=serving", "hardware=h100_sxm,h200_sxm,b200")
+    assert new == {"sweep_load": 2, "size_fleets": 2, "price_fleets": 1}
+    assert rerun("experiment=finetuning", "topology.gpus=1,2,4,8,16") == {"tune": 3}
 
 
 def test_a_new_what_if_reads_no_trace_again():
