@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import is_dataclass
 from functools import reduce
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -15,6 +15,8 @@ Rows: TypeAlias = Array | slice | list[int] | int
 
 T = TypeVar("T")
 Amounts = TypeVar("Amounts", bound="Additive")
+# Up to this many possible values, marking each in a table is quicker than sorting the rows.
+MOST_MARKED = 2**20
 
 
 class Columns:
@@ -69,12 +71,17 @@ class Additive:
     __array_ufunc__ = None
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return type(self)(*map(operator.add, vars(self).values(), vars(other).values()))
 
     def __mul__(self, count: Values) -> Self:
-        return type(self)(*(value * count for value in vars(self).values()))
+        return type(self)(*[value * count for value in vars(self).values()])
 
     __rmul__ = __mul__
+
+
+def in_any_row(values: Values) -> bool:
+    """As `np.any`, whose overhead is most of the time on a short table."""
+    return bool(np.count_nonzero(values) if isinstance(values, np.ndarray) else values)
 
 
 def total(amounts: Iterable[T]) -> T:
@@ -84,9 +91,13 @@ def total(amounts: Iterable[T]) -> T:
 
 def take(table: T, rows: Rows) -> T:
     """Those rows of every array in a nest of dataclasses, dicts and tuples. Scalars stay as they are."""
+    if isinstance(rows, np.ndarray) and rows.dtype == bool:
+        rows = np.flatnonzero(rows)
     node: Any = table
     if isinstance(node, np.ndarray):
-        node = node[..., rows] if node.ndim else node
+        if node.ndim:
+            # Indexing by an array is slower, and leaves a leading axis of stages innermost in memory.
+            node = node.take(rows, axis=-1) if isinstance(rows, np.ndarray) else node[..., rows]
     elif isinstance(node, Columns):
         node = node.at(rows)
     elif isinstance(node, dict):
@@ -94,24 +105,41 @@ def take(table: T, rows: Rows) -> T:
     elif isinstance(node, tuple):
         node = tuple(take(value, rows) for value in node)
     elif is_dataclass(node) and not isinstance(node, type):
-        node = replace(node, **{field.name: take(getattr(node, field.name), rows) for field in fields(node)})
+        node = type(node)(**{name: take(getattr(node, name), rows) for name in node.__dataclass_fields__})
     taken: T = node
     return taken
 
 
+def _ranks(key: Array, span: int) -> tuple[Array, int]:
+    """Each row's place among the distinct values, all below `span`, and how many there are."""
+    if span > min(MOST_MARKED, 64 * len(key)):
+        values, ranks = np.unique(key, return_inverse=True)
+        return ranks, len(values)
+    is_used = np.zeros(span, bool)
+    is_used[key] = True
+    values, places = np.flatnonzero(is_used), np.empty(span, np.int64)
+    places[values] = np.arange(len(values))
+    return places.take(key), len(values)
+
+
 def distinct_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
-    """One row for each distinct combination of these columns, and each row's place among them."""
+    """The first row of each distinct combination of these columns, and each row's place among them."""
     key, span = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
+        if column.min() == column.max():
+            continue
         if column.dtype.kind == "f":
-            column = np.unique(column, return_inverse=True)[1] if np.ptp(column) else np.zeros_like(key)
+            column = np.unique(column, return_inverse=True)[1]
         radix = int(column.max()) + 1
-        if span * radix >= 2**62:
-            key = np.unique(key, return_inverse=True)[1]
-            span = len(key)
+        if radix > 16:  # degrees are few, but far apart
+            column, radix = _ranks(column, radix)
+        if span * radix > MOST_MARKED:
+            key, span = _ranks(key, span)
         key, span = key * radix + column, span * radix
-    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
-    return first, inverse
+    places, count = _ranks(key, span)
+    first = np.full(count, len(key))
+    np.minimum.at(first, places, np.arange(len(key)))
+    return first, places
 
 
 def look_up(table: Mapping[str, float], names: Array) -> Array:

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from rackcast.models.columns import Additive, Array, Columns, Values, smooth_max
 from rackcast.models.flops import ATTENTION_BACKWARD_FLOPS
+from rackcast.models.columns import Additive, Array, Columns, Values, in_any_row, smooth_max
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GB, MIB, TERA, US
 
@@ -101,7 +101,7 @@ def elementwise(device: Device, hbm_bytes: Values, launches: Values = 1.0) -> Ke
     """Memory-bound kernels that together read and write `hbm_bytes`."""
     memory_s = hbm_bytes / (device.hbm_bytes_per_s * device.rates.elementwise_efficiency)
     time_s = memory_s + launches * device.rates.elementwise_launch_us * US
-    return KernelCost(time_s, 0.0, memory_s, 0.0, hbm_bytes, launches)
+    return KernelCost(time_s, 0.0, memory_s, 0.0, hbm_bytes, 1.0 * launches)
 
 
 def gemm(
@@ -134,7 +134,7 @@ def gemm(
     flops = 2.0 * groups * m * n * k
     filled = outputs / (charged_outputs + TINY)
     cost = _roofline(rates.gemm_launch_us, _throttled(device, cool_s), memory_s, flops, hbm_bytes, filled)
-    if np.any(is_cast := casts_input & is_low_precision):
+    if in_any_row(is_cast := casts_input & is_low_precision):
         cost += elementwise(device, groups * m * k * rates.cast_bytes) * is_cast
     return cost
 

@@ -37,6 +37,14 @@ def test_fp8_halves_a_layers_gathers_but_not_its_sums_or_the_heads(runs):
     assert sizes("fp8", "head") == sizes("bf16", "dense") == {"all_gather": whole, "reduce_scatter": whole}
 
 
+def test_fp8_launches_a_cast_for_each_of_a_layers_four_projections(runs):
+    def launches(precision):
+        layer = layer_costs(runs(f"workload.precision={precision}"))["dense"]
+        return layer.forward.kernels["elementwise"].launches
+
+    assert launches("fp8") - launches("bf16") == 4
+
+
 def test_zero1_that_all_reduces_pays_for_that_and_for_the_gather(runs):
     zero0, zero1, unscattered = (
         data_parallel.replication(runs(f"topology.gpus=64 {plan}"))
