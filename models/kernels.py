@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from rackcast.models.flops import ATTENTION_BACKWARD_FLOPS
 from rackcast.models.columns import Additive, Array, Columns, Values, in_any_row, smooth_max
+from rackcast.models.flops import ATTENTION_BACKWARD_FLOPS
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GB, MIB, TERA, US
 

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rackcast.models.columns import Array, Columns, Values
+from rackcast.models.columns import Array, Columns, Values, in_any_row
 from rackcast.models.errors import InputError, suggest
-from rackcast.models.network.collectives import routes, seal_once_routes
+from rackcast.models.network.collectives import ALGORITHMS, routes, seal_once_routes
 from rackcast.models.network.fabric import Fabric
 from rackcast.models.network.routes import Group, Load, Phase, Route
 from rackcast.models.security.protection import Protection, delayed, protected_copy
@@ -74,7 +74,7 @@ class Interconnect:
 
 def _usable(candidates: list[Route], collective: str, algorithm: str) -> list[Route]:
     if algorithm == "auto":
-        return [route for route in candidates if np.any(route.usable)]
+        return [route for route in candidates if in_any_row(route.usable)]
     forced = [Route(route.algorithm, route.phases) for route in candidates if route.algorithm == algorithm]
     if not forced:
         known = ["auto", *(route.algorithm for route in candidates)]
@@ -90,7 +90,7 @@ def secured_routes(protection: Protection, collective: str, size_bytes: Values, 
     )
     return (
         offered + seal_once_routes(collective, size_bytes, group, protection.fabric, adds)
-        if np.any(adds)
+        if in_any_row(adds)
         else offered
     )
 
@@ -133,6 +133,8 @@ def transfer_time_s(
 
     `eager` is false inside a CUDA graph, where a security mode's overhead for each call is not paid.
     """
+    if algorithm == "auto" and collective in ALGORITHMS and not in_any_row(group.ranks > 1):
+        return np.zeros(np.broadcast(size_bytes, group.ranks).shape)
     candidates = _candidates(links, collective, size_bytes, group, algorithm, eager)
     time_s = reduce(np.minimum, map(_time_if_usable_s, candidates))
     floor_s = _floor_s(links, collective, size_bytes, group, algorithm)
@@ -184,7 +186,7 @@ def cipher_use(links: Interconnect, collective: str, size_bytes: Array, group: G
 def sm_contention(links: Interconnect, collective: str, size_bytes: Array, group: Group) -> Values:
     """The seconds that compute loses to the GPU's ciphers, for each second that this transfer overlaps it."""
     ciphers = links.protection.ciphers if links.protection else None
-    if ciphers is None or not (ciphers.displaces_compute and np.any(ciphers.terms.seals_on_gpu)):
+    if ciphers is None or not (ciphers.displaces_compute and in_any_row(ciphers.terms.seals_on_gpu)):
         return 0.0
     use = cipher_use(links, collective, size_bytes, group)
     return ciphers.taken_share(use.size_bytes) * use.busy_share

@@ -7,8 +7,8 @@ from functools import cache, reduce
 import numpy as np
 
 from rackcast.models.blocks.base import Block, ModelShape
-from rackcast.models.columns import Amounts, Array, Columns, Values, total
-from rackcast.models.parallel.runs import Runs
+from rackcast.models.columns import Amounts, Array, Columns, Values, in_any_row, total
+from rackcast.models.parallel.runs import Runs, cached_on_runs
 from rackcast.models.specs.base import plug_ins
 from rackcast.models.specs.layer_order import KINDS
 from rackcast.models.specs.model import Model
@@ -49,7 +49,7 @@ def prediction_layers(model: ModelShape) -> dict[str, Array]:
         return {}
     is_moe = np.greater(model.moe_layers, 0)
     counts = {"mtp": depths, "dense": depths * ~is_moe, "moe": depths * is_moe}
-    return {kind: count for kind, count in counts.items() if np.any(count)}
+    return {kind: count for kind, count in counts.items() if in_any_row(count)}
 
 
 def pattern(model: ModelShape) -> dict[str, Array]:
@@ -66,23 +66,31 @@ def of_largest_kind(model: ModelShape, values: Mapping[str, Values]) -> Array:
     return reduce(np.maximum, (np.where(count > 0, values[kind], 0.0) for kind, count in counts.items()))
 
 
+@cached_on_runs
+def _rows_with(runs: Runs, block: Block) -> tuple[bool, Runs | None, Values]:
+    """Whether any row has the block, and where only some do, the runs to ask it about and 1 in those rows."""
+    has = np.asarray(block.is_in(runs.model))
+    if has.all() or not has.any():
+        return bool(has.any()), None, 1
+    return True, replace(runs, model=runs.model.borrowing(has)), 1 * has
+
+
 def blocks_in(runs: Runs, kind: str) -> Iterator[tuple[Block, Runs, Values]]:
     """The blocks of a kind of layer, each with the runs to ask it about, and 1 in the rows that have it.
 
     A row without the block borrows another's model, so a block never sees a shape that it can't have.
     """
     for block in all_blocks():
-        if kind in block.layer_kinds and (has := np.asarray(block.is_in(runs.model))).any():
-            if has.all():
-                yield block, runs, 1
-            else:
-                yield block, replace(runs, model=runs.model.borrowing(has)), 1 * has
+        if kind in block.layer_kinds:
+            is_used, borrowed, has = _rows_with(runs, block)
+            if is_used:
+                yield block, borrowed or runs, has
 
 
-def layer_total(runs: Runs, kind: str, value: Callable[[Block, Runs], Amounts]) -> Amounts:
+def layer_total(runs: Runs, kind: str, value: Callable[[Runs, Block], Amounts]) -> Amounts:
     """The sum over a layer's blocks."""
     return total(
-        value(block, own) if own is runs else value(block, own) * has
+        value(own, block) if own is runs else value(own, block) * has
         for block, own, has in blocks_in(runs, kind)
     )
 

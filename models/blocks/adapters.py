@@ -7,7 +7,7 @@ import numpy as np
 from rackcast.models import kernels
 from rackcast.models.blocks import block_counts, parameter_count
 from rackcast.models.blocks.base import AUTOCAST_BYTES, Block, Kernels, Projection, Saved, linear, pointwise
-from rackcast.models.columns import Array, Values
+from rackcast.models.columns import Array, Values, in_any_row
 from rackcast.models.kernels import HALF_BYTES
 from rackcast.models.parallel.runs import Runs
 from rackcast.models.specs.plan import Plan
@@ -26,12 +26,12 @@ SUM_TENSORS = 3  # that adding the adapter's output to the base's reads and writ
 
 def _adapted(block: Block, runs: Runs) -> Iterator[tuple[Projection, Array]]:
     """Each projection that has an adapter in any row, and the rows that do."""
-    if np.any(runs.workload.has_adapters):
+    if in_any_row(runs.workload.has_adapters):
         for projection in block.projections(runs.model):
-            has = runs.workload.has_adapters & np.isin(
-                runs.workload.lora_targets, TARGETED_BY[projection.role]
-            )
-            if np.any(has := has & (np.minimum(projection.inputs, projection.outputs) > 0)):
+            targets, which = runs.workload.coded("lora_targets")
+            is_targeted = np.array([one in TARGETED_BY[projection.role] for one in targets])
+            has = runs.workload.has_adapters & is_targeted[which]
+            if in_any_row(has := has & (np.minimum(projection.inputs, projection.outputs) > 0)):
                 yield projection, has
 
 

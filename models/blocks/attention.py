@@ -30,7 +30,7 @@ from rackcast.models.blocks.base import (
     served_linear,
 )
 from rackcast.models.blocks.exchanges import LayerCollective, TensorParallel
-from rackcast.models.columns import Array, Values, total
+from rackcast.models.columns import Array, Values, in_any_row, total
 from rackcast.models.kernels import HALF_BYTES, Device, Heads, KernelCost, mean_visible_keys
 from rackcast.models.parallel.runs import Runs
 from rackcast.models.parallel.shard import ModelShard
@@ -141,7 +141,7 @@ class Attention(Block):
         core = total(self.fused_span(runs, span) * (is_flash * span.share) for span in spans)
         if not np.all(is_flash):
             core += total(unfused_attention(runs, span.heads) * (~is_flash * span.share) for span in spans)
-        if np.any(trades := ulysses_ranks(runs) > 1):
+        if in_any_row(trades := ulysses_ranks(runs) > 1):
             core += head_reordering(runs, self._traded_width(runs), ULYSSES_TENSORS) * trades
         return core
 
@@ -165,9 +165,9 @@ class Attention(Block):
     def exchanges(self, runs: Runs, tp: TensorParallel) -> list[LayerCollective]:
         traffic, plan = tp.entering(1, projections=3) + tp.leaving(1), runs.plan
         trades = ulysses_ranks(runs) > 1
-        if np.any(circles := (plan.cp > 1) & ~trades):
+        if in_any_row(circles := (plan.cp > 1) & ~trades):
             traffic += ring_exchanges(runs, self.widths(runs.model, plan.tp).key_values, 1 * circles)
-        if np.any(trades):
+        if in_any_row(trades):
             traffic += head_exchanges(runs, self._traded_width(runs), ULYSSES_TENSORS, 1 * trades)
         return traffic
 

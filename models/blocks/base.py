@@ -10,9 +10,9 @@ import numpy as np
 
 from rackcast.models import kernels
 from rackcast.models.blocks.exchanges import LayerCollective, TensorParallel
-from rackcast.models.columns import Additive, Array, Columns, Values
+from rackcast.models.columns import Additive, Array, Columns, Values, in_any_row
 from rackcast.models.kernels import HALF_BYTES, Device, KernelCost
-from rackcast.models.parallel.runs import Runs
+from rackcast.models.parallel.runs import Runs, cached_on_runs
 from rackcast.models.parallel.shard import ModelShard, Part
 from rackcast.models.specs.layer_order import kinds_with
 from rackcast.models.specs.model import Model
@@ -54,11 +54,24 @@ class Kernels(Additive):
     elementwise: KernelCost = NOTHING
     elementwise_backward: KernelCost = NOTHING
 
+    # Most blocks have only some of the classes, and arithmetic on the others would be most of the work.
+    def __add__(self, other: "Kernels") -> "Kernels":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Kernels(*[b if a is NOTHING else a if b is NOTHING else a + b for a, b in pairs])
+
+    def __mul__(self, count: Values) -> "Kernels":
+        if np.ndim(count) == 0 and count == 1:
+            return self
+        return Kernels(*[one if one is NOTHING else one * count for one in vars(self).values()])
+
     def of_mean_gpu(self, share: Array) -> "Kernels":
         """The busiest GPU's time, with the work that draws power cut to the mean GPU's `share` of it."""
-        costs = vars(self).values()
+        costs = {name: one for name, one in vars(self).items() if one is not NOTHING}
         return Kernels(
-            *(replace(one, flops=one.flops * share, hbm_bytes=one.hbm_bytes * share) for one in costs)
+            **{
+                name: replace(x, flops=x.flops * share, hbm_bytes=x.hbm_bytes * share)
+                for name, x in costs.items()
+            }
         )
 
 
@@ -173,6 +186,7 @@ def pointwise(runs: Runs, elements: Array, launches: Values, passes: Values | No
     return Kernels(elementwise=forward, elementwise_backward=forward * BACKWARD_TRAFFIC)
 
 
+@cached_on_runs
 def _recipe_costs(runs: Runs) -> tuple[Values, Values]:
     """A recipe's GEMM time and cast traffic, over those of one scale for each tensor."""
     recipe, shared = runs.workload.recipe, runs.shared
@@ -214,7 +228,7 @@ def linear(
 
     def product(m: Values, n: Values, k: Values) -> KernelCost:
         cost = kernels.gemm(device, m, n, k, element_bytes, groups=groups, casts_input=False)
-        return cost if np.all(slowdown == 1) else cost.slowed(slowdown)
+        return cost.slowed(slowdown) if in_any_row(slowdown != 1) else cost
 
     is_cast, weights = element_bytes < HALF_BYTES, groups * inputs * outputs
     # Each cast also writes a transposed copy, for the weight gradient.
@@ -232,7 +246,7 @@ def linear(
     if not np.all(is_trained):
         block = replace(block, weight_gradient=block.weight_gradient * is_trained)
     is_packed = (workload.training_mode == "qlora") & (not half_precision)
-    if np.any(is_packed | (runs.software.weights == "fp32")):
+    if in_any_row(is_packed | (runs.software.weights == "fp32")):
         casts = _weight_casts(runs, weights, is_trained, is_packed)
         block += Kernels(elementwise=casts, elementwise_backward=casts)
     return block

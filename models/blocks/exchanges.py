@@ -43,12 +43,8 @@ class LayerCollective:
 
     def called(self, forward: Values, backward: Values, hidden_share: Values = 0.0) -> "LayerCollective":
         several = self.group.ranks > 1
-        return replace(
-            self,
-            forward_calls=forward * several,
-            backward_calls=backward * several,
-            hidden_share=hidden_share,
-        )
+        price = self.axis, self.collective, self.size_bytes, self.group, self.time_s, self.contention
+        return LayerCollective(*price, forward * several, backward * several, hidden_share)
 
 
 def priced(runs: Runs, axis: str, collective: str, size_bytes: Array, group: Group) -> LayerCollective:

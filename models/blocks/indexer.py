@@ -10,7 +10,7 @@ from rackcast.models.blocks.base import Kernels, ModelShape, Saved, pointwise
 from rackcast.models.blocks.exchanges import LayerCollective, TensorParallel
 from rackcast.models.blocks.latent_attention import query_depth
 from rackcast.models.blocks.matrices import Matrix, MatrixBlock
-from rackcast.models.columns import Array, Values
+from rackcast.models.columns import Array, Values, in_any_row
 from rackcast.models.kernels import HALF_BYTES, Device, Heads, KernelCost, mean_visible_keys
 from rackcast.models.parallel.runs import Runs
 from rackcast.models.parallel.shard import ModelShard
@@ -72,7 +72,7 @@ class Indexer(MatrixBlock):
 
     def exchanges(self, runs: Runs, tp: TensorParallel) -> list[LayerCollective]:
         width = runs.model.index_head_dim * _keys_per_token(runs.model)
-        return ring_exchanges(runs, width) if np.any(runs.plan.cp > 1) else []
+        return ring_exchanges(runs, width) if in_any_row(runs.plan.cp > 1) else []
 
     def saved(self, runs: Runs) -> Saved:
         model = runs.model

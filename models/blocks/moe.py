@@ -19,7 +19,7 @@ from rackcast.models.blocks.base import (
 )
 from rackcast.models.blocks.exchanges import LayerCollective, TensorParallel, priced
 from rackcast.models.blocks.mlp import mlp_kernels, mlp_projections, mlp_saved, served_mlp
-from rackcast.models.columns import Array, Values
+from rackcast.models.columns import Array, Values, in_any_row
 from rackcast.models.kernels import HALF_BYTES, Device, KernelCost
 from rackcast.models.network.routes import Group
 from rackcast.models.parallel.runs import Runs
@@ -61,7 +61,7 @@ def imbalance(runs: Runs) -> Array:
 
 def padding(runs: Runs) -> Values:
     """The rows that the busiest GPU's experts multiply, over its tokens."""
-    if not np.any(runs.software.pads_experts):
+    if not in_any_row(runs.software.pads_experts):
         return 1.0
     fullest = _fullest(runs, runs.model.experts, runs.shared.padded_load_cv)
     return np.where(runs.software.pads_experts, fullest / imbalance(runs), 1.0)
@@ -172,12 +172,12 @@ class Moe(Block):
         moved = 2 * _sorted_copies(runs) * routed * plan.etp * hidden
         routing = pointwise(runs, moved, TRAINING_ROUTING_LAUNCHES, runs.shared.routing_passes)
         block = (replace(experts, **grouped) + routing).of_mean_gpu(1 / imbalance(runs)) + router
-        if np.any(model.shared_expert_ffn_hidden):
+        if in_any_row(model.shared_expert_ffn_hidden):
             shared_width = np.maximum(model.shared_expert_ffn_hidden / plan.tp, 1)
             block += mlp_kernels(runs, runs.tokens, model.hidden, shared_width) * (
                 model.shared_expert_ffn_hidden > 0
             )
-        if np.any(model.moe_latent):
+        if in_any_row(model.moe_latent):
             own = runs.tokens / plan.tp
             latent = linear(runs, own, model.hidden, hidden) + linear(runs, own, hidden, model.hidden)
             block += latent * (model.moe_latent > 0)
@@ -190,7 +190,7 @@ class Moe(Block):
         exchanges = [
             priced(runs, "ep", "all_to_all", _all_to_all_bytes(runs, group), group).called(2, 2, share)
         ]
-        if np.any(plan.etp > 1):
+        if in_any_row(plan.etp > 1):
             size_bytes, slices = (
                 routed_tokens(runs) * plan.etp * routed_hidden(runs.model) * HALF_BYTES,
                 runs.mesh.group("etp"),

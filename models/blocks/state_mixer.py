@@ -8,14 +8,12 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from rackcast.models import kernels
 from rackcast.models.blocks.attention_core import head_exchanges, head_reordering
 from rackcast.models.blocks.base import Kernels, ModelShape, Products, Saved, Weights, pointwise
 from rackcast.models.blocks.exchanges import LayerCollective, TensorParallel
 from rackcast.models.blocks.matrices import MatrixBlock
-from rackcast.models.columns import Array, Values, total
+from rackcast.models.columns import Array, Values, in_any_row, total
 from rackcast.models.kernels import HALF_BYTES, Device, KernelCost
 from rackcast.models.parallel.runs import Runs
 from rackcast.models.parallel.shard import ModelShard
@@ -103,13 +101,17 @@ class StateMixer(MatrixBlock):
         )
         # A copy with time as the last axis, the convolution, and the norm.
         block += pointwise(runs, tokens * (4 * convolved_width(model) + NORM_TENSORS * value_width(model)), 3)
-        if np.any(trades := runs.plan.cp > 1):
+        if in_any_row(trades := runs.plan.cp > 1):
             block += head_reordering(runs, _traded_width(runs), 2) * trades
         return block
 
     def exchanges(self, runs: Runs, tp: TensorParallel) -> list[LayerCollective]:
         traffic = tp.entering(1) + tp.leaving(1)
-        return traffic + head_exchanges(runs, _traded_width(runs), 2) if np.any(runs.plan.cp > 1) else traffic
+        return (
+            traffic + head_exchanges(runs, _traded_width(runs), 2)
+            if in_any_row(runs.plan.cp > 1)
+            else traffic
+        )
 
     def saved(self, runs: Runs) -> Saved:
         model, tokens = runs.model, runs.tokens / runs.plan.tp

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackcast.models.columns import Array, Values, smooth_max
+from rackcast.models.columns import Array, Values, in_any_row, smooth_max
 from rackcast.models.errors import InputError, suggest
 from rackcast.models.network.fabric import Fabric
 from rackcast.models.network.routes import Group, Load, Pattern, Phase, Route, streaming_time_s
@@ -93,7 +93,7 @@ class Transfer:
             nic_bytes_per_s = bytes_per_s / smooth_max(1.0, bytes_per_s / most_bytes_per_s)
         loads = [Load("scaleout", size_bytes, nic_bytes_per_s)]
         tiers = [("uplink", group.leaves, wiring.oversubscription)]
-        if np.any(group.pods > 1):
+        if in_any_row(group.pods > 1):
             tiers.append(("spine", group.pods, wiring.oversubscription * wiring.spine_oversubscription))
         for link, blocks, oversubscription in tiers:
             sharing = oversubscription * group.active_share(self.fabric, link)
@@ -286,7 +286,7 @@ def routes(
     return [
         Route(algorithm.name, algorithm.phases(transfer), usable)
         for algorithm, usable in offers
-        if not only_offered or np.any(usable)
+        if not only_offered or in_any_row(usable)
     ]
 
 
@@ -321,6 +321,6 @@ def seal_once_routes(
     if collective != "all_gather":
         added.append(Route(f"direct_{SEAL_ONCE}", _direct_then_ring(*arguments), offered))
     spans_tiers = offered & (group.domains > 1) & (group.per_domain > 1)
-    if np.any(spans_tiers):
+    if in_any_row(spans_tiers):
         added.append(Route(f"hierarchical_{SEAL_ONCE}", _seal_once_by_tier(*arguments), spans_tiers))
     return added

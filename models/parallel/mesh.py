@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rackcast.models.columns import Array, Values
+from rackcast.models.columns import Array, Values, in_any_row
 from rackcast.models.network.fabric import Fabric
 from rackcast.models.network.routes import Group
 from rackcast.models.parallel.plans import ALL_RANKS, Plans
@@ -88,7 +88,7 @@ def _blocks_spanned(ranks: Values, stride: Values, block_gpus: Array) -> Array:
 def _pods_spanned(fabric: Fabric, ranks: Values, stride: Values, domains: Array) -> Values:
     wiring = fabric.wiring
     has_pods = wiring.gpus > wiring.pod_gpus
-    if not np.any(has_pods):
+    if not in_any_row(has_pods):
         return 1
     straddles = has_pods & (wiring.pod_gpus % (ranks * stride) != 0)
     return np.minimum(np.maximum(_blocks_spanned(ranks, stride, wiring.pod_gpus), 1 + straddles), domains)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -17,9 +17,12 @@ from rackcast.models.specs.scenario import Scenario
 from rackcast.models.transfers import Interconnect
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 # Below this many rows, finding the distinct ones costs more than it saves.
 ROWS_WORTH_SHARING = 256
+# With more of the rows distinct than this, so does copying the results to the others.
+MOST_DISTINCT_SHARE = 0.8
 _KEYS_READ: dict[object, set[str]] = defaultdict(set)  # by function, in any call so far
 
 
@@ -72,11 +75,17 @@ class Runs:
         while True:
             columns = [getattr(self.plan, key) for key in sorted(keys)] or [np.zeros(len(self.plan), int)]
             first, inverse = distinct_rows([*columns, *self.links.row_keys])
-            few, read = take(whole, first), set[str]()
+            repeats = len(first) < MOST_DISTINCT_SHARE * len(inverse)
+            few, read = take(whole, first) if repeats else whole, set[str]()
             result = function(few.with_plans(few.plan.watched(read)))
             if read <= keys:
-                return take(result, inverse)
+                return take(result, inverse) if repeats else result
             keys |= read
+
+    @cached_property
+    def known(self) -> dict[object, Any]:
+        """The results of `cached_on_runs`."""
+        return {}
 
     @property
     def gpus(self) -> Array:
@@ -134,13 +143,15 @@ class Runs:
         return Mesh(self.links.fabric, self.plan)
 
 
-def cached_on_runs(function: Callable[[Runs], T]) -> Callable[[Runs], T]:
+def cached_on_runs(function: Callable[[Runs, *Arguments], T]) -> Callable[[Runs, *Arguments], T]:
     """As `cached_property`, for a function that is defined in a higher layer."""
 
     @wraps(function)
-    def cached(runs: Runs) -> T:
-        if function.__name__ not in vars(runs):
-            vars(runs)[function.__name__] = function(runs)
-        return vars(runs)[function.__name__]
+    def cached(runs: Runs, /, *arguments: *Arguments) -> T:
+        key = function, *arguments
+        if key not in runs.known:
+            runs.known[key] = function(runs, *arguments)
+        result: T = runs.known[key]
+        return result
 
     return cached

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rackcast.models.blocks.exchanges import contention, slowdown_in_job
-from rackcast.models.columns import Array, Values, total
+from rackcast.models.columns import Array, Values, in_any_row, total
 from rackcast.models.kernels import HALF_BYTES, TINY, KernelCost
 from rackcast.models.network.routes import Group
 from rackcast.models.parallel.mesh import place
@@ -47,6 +47,10 @@ def scatters(runs: Runs) -> Array:
     return (runs.plan.zero_stage > 1) | ((runs.plan.zero_stage == 1) & runs.software.scatters_zero1)
 
 
+def synced_axes(held: Held) -> tuple[str, ...]:
+    return ("dp", "expert_dp") if in_any_row(held.expert) else ("dp",)
+
+
 def sync(runs: Runs, axis: str, held: Held, layers: Values) -> Sync:
     """Only trained weights are reduced. ZeRO-3 also gathers the frozen ones."""
     plan, links, sizes = runs.plan, runs.links, state_bytes(runs)
@@ -67,7 +71,7 @@ def sync(runs: Runs, axis: str, held: Held, layers: Values) -> Sync:
         all_reduce_s = transfer_time_s(links, "all_reduce", reduce_bytes, group)
         reduce_s = np.where(scatters(runs), reduce_s, all_reduce_s)
     replica_bytes = (replicas.ranks > 1) * reduce_bytes / shards.ranks
-    if np.any(replica_bytes):
+    if in_any_row(replica_bytes):
         reduce_s = reduce_s + transfer_time_s(
             links, "all_reduce", replica_bytes, place(links.fabric, *replicas)
         )
@@ -94,14 +98,14 @@ def reduces_every_microbatch(runs: Runs) -> Array:
 def tied_embedding_bytes(runs: Runs) -> Array:
     """The first and the last stage add up their gradients of a shared embedding, if it is trained."""
     has_copy = runs.model.tied_embeddings | (runs.model.mtp_layers > 0)
-    if not np.any(is_shared := has_copy & ~runs.workload.has_adapters):
+    if not in_any_row(is_shared := has_copy & ~runs.workload.has_adapters):
         return np.asarray(0.0)
     is_shared = is_shared & ~runs.turns_back
     return is_shared * runs.model.embedding_parameters * state_bytes(runs).sent_gradient / runs.plan.tp
 
 
 def tied_embedding_time_s(runs: Runs) -> Values:
-    if not np.any(size_bytes := tied_embedding_bytes(runs)):
+    if not in_any_row(size_bytes := tied_embedding_bytes(runs)):
         return 0.0
     return (size_bytes > 0) * transfer_time_s(
         runs.links, "all_reduce", size_bytes, runs.mesh.neighbours("pp")
@@ -131,7 +135,7 @@ def _replication(runs: Runs) -> Replication:
         for values in (*vars(on_stages).values(), stages.layers)
     )
     held = Held(replicated, expert, adapters)
-    syncs = [sync(runs, axis, held, layers) for axis in ("dp", "expert_dp")[: 1 + bool(np.any(expert))]]
+    syncs = [sync(runs, axis, held, layers) for axis in synced_axes(held)]
     return Replication(
         held,
         total(one.gather_s for one in syncs),

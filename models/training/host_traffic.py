@@ -73,10 +73,11 @@ def _link_time_s(runs: Runs, traffic: OffloadTraffic) -> Values:
     shares_link = (copied_bytes > 0) & (runs.gpus > runs.links.fabric.wiring.scaleup_domain)
     if not np.any(shares_link):
         return 0.0
-    # A search's table is long, and few of its plans need this.
-    rows = np.flatnonzero(shares_link | (len(runs.scenarios) > 1))
-    nic_bytes = np.zeros_like(copied_bytes)
-    nic_bytes[rows] = shares_link[rows] * take(runs, rows).per_distinct(_nic_bytes)
+    if len(runs.scenarios) > 1 or np.all(shares_link):
+        nic_bytes = shares_link * runs.per_distinct(_nic_bytes)
+    else:  # a search's table is long, and few of its plans need this
+        nic_bytes = np.zeros_like(copied_bytes)
+        nic_bytes[shares_link] = take(runs, shares_link).per_distinct(_nic_bytes)
     plain = runs.links.plain
     # A NIC that is faster than the link is taken to have lanes to match.
     nic_s = np.minimum(host_copy_time_s(plain, nic_bytes), nic_bytes / plain.fabric.scaleout_bytes_per_s)

@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass, replace
 from itertools import chain
-from operator import attrgetter
 
 import numpy as np
 
 from rackcast.models.blocks import blocks_in, pattern
 from rackcast.models.blocks.adapters import adapter_kernels
-from rackcast.models.blocks.base import Block, Kernels
+from rackcast.models.blocks.base import NOTHING, Block, Kernels
 from rackcast.models.blocks.ends import EMBEDDING, HEAD
 from rackcast.models.blocks.exchanges import LayerCollective, TensorParallel, slowdown_in_job
 from rackcast.models.blocks.moe import expected_maximum, reads_counts_back
-from rackcast.models.columns import Values, total
+from rackcast.models.columns import Values, in_any_row, total
 from rackcast.models.kernels import KernelCost, elementwise
-from rackcast.models.parallel.runs import Runs
+from rackcast.models.parallel.runs import Runs, cached_on_runs
 from rackcast.models.training import host
 from rackcast.models.training.recompute import Repeated, is_routed, repeated
 
@@ -47,12 +46,15 @@ class Layer:
 
 def _in_job(runs: Runs, name: str, cost: KernelCost) -> KernelCost:
     """A kernel at the job's clock, on its slowest GPU: the others wait for that one at every collective."""
+    if cost is NOTHING:
+        return cost
     slowdown = 1 + runs.shared.rank_jitter * expected_maximum(runs.gpus)
     if not name.startswith("elementwise"):
         profile = runs.profile
         by_framework = profile.attention_slowdown if name.startswith("attention") else profile.gemm_slowdown
         slowdown = slowdown * by_framework * runs.architecture.matrix_slowdown
-    return cost.slowed(slowdown).at_clock(runs.clock_ratio)
+    cost = cost.slowed(slowdown)
+    return cost.at_clock(runs.clock_ratio) if in_any_row(runs.clock_ratio != 1) else cost
 
 
 def _pass(
@@ -63,7 +65,7 @@ def _pass(
     cover_s = {"tp": parts_s["gemm"], "cp": parts_s["attention"], "ep": sum(parts_s.values())}
     parts_s |= dict.fromkeys(AXES, 0.0)
     for exchange, count in calls:
-        if np.any(count):
+        if in_any_row(count):
             total_s = exchange.time_s * count * slowdown_in_job(runs, exchange.axis, exchange.group)
             hidden_s = np.minimum(total_s * exchange.hidden_share, cover_s[exchange.axis])
             cover_s[exchange.axis] = cover_s[exchange.axis] - hidden_s
@@ -75,26 +77,28 @@ def _reordering(runs: Runs, traffic: list[LayerCollective]) -> Kernels:
     """DTensor gathers and scatters along the first axis. With several sequences, tokens are the second."""
     copies = runs.software.reorders_tp_buffers & (runs.plan.micro_batch > 1)
     calls = [x for x in traffic if x.axis == "tp" and x.collective != "all_reduce"]
-    forward, backward = (
-        sum(
-            (
-                elementwise(runs.device, 2 * x.size_bytes * runs.shared.reordering_passes)
-                * (copies * count(x))
-                for x in calls
-            ),
-            KernelCost(),
-        )
-        for count in (attrgetter("forward_calls"), attrgetter("backward_calls"))
+    if not (calls and in_any_row(copies)):
+        return Kernels()
+
+    def copying(counts: list[Values]) -> KernelCost:
+        size_bytes = total(x.size_bytes * count for x, count in zip(calls, counts, strict=True))
+        return elementwise(runs.device, 2 * size_bytes * runs.shared.reordering_passes, sum(counts)) * copies
+
+    return Kernels(
+        elementwise=copying([x.forward_calls for x in calls]),
+        elementwise_backward=copying([x.backward_calls for x in calls]),
     )
-    return Kernels(elementwise=forward, elementwise_backward=backward)
 
 
 def _layer(runs: Runs, block: Kernels, traffic: list[LayerCollective], again: Repeated, kind: str) -> Layer:
-    if np.any(runs.software.reorders_tp_buffers):
-        block += _reordering(runs, traffic)
+    traffic = [x for x in traffic if in_any_row(x.forward_calls) or in_any_row(x.backward_calls)]
+    block += _reordering(runs, traffic)
     cost = {name: _in_job(runs, name, value) for name, value in vars(block).items()}
     traffic = [
-        replace(x, backward_calls=x.backward_calls + again.calls(x.axis) * x.forward_calls) for x in traffic
+        replace(x, backward_calls=x.backward_calls + again.calls(x.axis) * x.forward_calls)
+        if in_any_row(x.forward_calls)
+        else x
+        for x in traffic
     ]
     forward_kernels = {name: cost[name] for name in ("gemm", "attention", "elementwise")}
     backward_kernels = {
@@ -127,10 +131,10 @@ def _layer(runs: Runs, block: Kernels, traffic: list[LayerCollective], again: Re
         one_pass.parts_s["launch"] = host.waiting_s(one_pass.time_s, issue_s) + read_backs * read_back_s
     if kind == "embedding":
         forward.parts_s["launch"] = forward.parts_s["launch"] + host.batch_wait_s(runs)
-    used = tuple(x for x in traffic if np.any(x.forward_calls) or np.any(x.backward_calls))
-    return Layer(forward, backward, cost["weight_gradient"].time_s, used)
+    return Layer(forward, backward, cost["weight_gradient"].time_s, tuple(traffic))
 
 
+@cached_on_runs
 def layer_costs(runs: Runs) -> dict[str, Layer]:
     """By kind of layer, with the `embedding` and the `head`."""
     ends = TensorParallel.of(runs)
@@ -143,11 +147,13 @@ def layer_costs(runs: Runs) -> dict[str, Layer]:
         blocks = list(blocks_in(runs, kind))
         for block, own, has in blocks:
             if block not in costs:
-                traffic = (
-                    x.called(x.forward_calls * has, x.backward_calls * has, x.hidden_share)
-                    for x in block.exchanges(own, tp)
-                )
-                costs[block] = (block.kernels(own) + adapter_kernels(block, own)) * has, list(traffic)
+                traffic = block.exchanges(own, tp)
+                if own is not runs:
+                    traffic = [
+                        x.called(x.forward_calls * has, x.backward_calls * has, x.hidden_share)
+                        for x in traffic
+                    ]
+                costs[block] = (block.kernels(own) + adapter_kernels(block, own)) * has, traffic
         kernels, exchanges = zip(*(costs[block] for block, _, _ in blocks), strict=True)
         layers[kind] = _layer(runs, total(kernels), list(chain(*exchanges)), repeated(runs, kind), kind)
     return layers

@@ -7,7 +7,7 @@ import numpy as np
 from rackcast.models.columns import Array, Values, total
 from rackcast.models.kernels import HALF_BYTES
 from rackcast.models.parallel.plans import OFFLOAD_ACTIVATIONS, OFFLOAD_OPTIMIZER, OFFLOAD_WEIGHTS
-from rackcast.models.parallel.runs import Runs
+from rackcast.models.parallel.runs import Runs, cached_on_runs
 from rackcast.models.training import data_parallel, optimizer, parameters
 from rackcast.models.training.parameters import Held
 from rackcast.models.training.recompute import Activations, activations
@@ -54,6 +54,7 @@ def _weight_bytes(runs: Runs, stages: Stages, held: Held) -> Array:
     return np.where(is_sharded, stored.shard(runs), stored.total)
 
 
+@cached_on_runs
 def _state_bytes(runs: Runs, stages: Stages) -> dict[str, Array]:
     """Weights, gradients and optimizer state, and the whole copies that ZeRO and autocast work on."""
     zero, software, sizes = runs.plan.zero_stage, runs.software, state_bytes(runs)

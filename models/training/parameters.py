@@ -8,7 +8,7 @@ from rackcast.models.blocks import layer_total, of_largest_kind, pattern
 from rackcast.models.blocks.adapters import adapter_parameters
 from rackcast.models.blocks.base import Block
 from rackcast.models.blocks.ends import embedding_slices, head_slices
-from rackcast.models.columns import Additive, Array, Values, total
+from rackcast.models.columns import Additive, Array, Values, in_any_row, total
 from rackcast.models.parallel.runs import Runs, cached_on_runs
 from rackcast.models.training.stages import Stages
 
@@ -30,20 +30,21 @@ class Held(Additive):
 
     def trained(self, runs: Runs) -> "Held":
         """The weights that have gradients and optimizer state."""
-        if not np.any(runs.workload.has_adapters):
+        if not in_any_row(runs.workload.has_adapters):
             return self
         return Held(self.adapters, 0.0) + Held(self.replicated, self.expert) * ~runs.workload.has_adapters
 
 
 @cached_on_runs
 def _shards(runs: Runs) -> tuple[Array, Array]:
-    if not np.any(runs.plan.dp_shard):
+    if not in_any_row(runs.plan.dp_shard):
         return runs.dp * runs.plan.cp, np.asarray(runs.expert_dp)
     shards, expert_shards = (np.asarray(runs.mesh.sharding(axis)[0].ranks) for axis in ("dp", "expert_dp"))
     return shards, expert_shards
 
 
-def _block_weights(block: Block, runs: Runs) -> Held:
+@cached_on_runs
+def _block_weights(runs: Runs, block: Block) -> Held:
     weights = block.weights(runs.model, runs.plan.tp, runs.plan.ep * runs.plan.etp)
     held = [(one.part == "experts", one.parameters / one.slices) for one in weights]
     replicated, expert = (
@@ -57,10 +58,12 @@ def by_layer_kind(runs: Runs) -> dict[str, Held]:
     return {kind: layer_total(runs, kind, _block_weights) for kind in pattern(runs.model)}
 
 
+@cached_on_runs
 def largest_layer(runs: Runs) -> Array:
     return of_largest_kind(runs.model, {kind: held.total for kind, held in by_layer_kind(runs).items()})
 
 
+@cached_on_runs
 def embeddings(runs: Runs, stages: Stages) -> Array:
     """Tied embeddings are stored once only where the first stage is also the last."""
     model = runs.model
@@ -72,6 +75,7 @@ def embeddings(runs: Runs, stages: Stages) -> Array:
     return copies * model.embedding_parameters + positions
 
 
+@cached_on_runs
 def on_stages(runs: Runs, stages: Stages) -> Held:
     layers = total(held * stages.counts[kind] for kind, held in by_layer_kind(runs).items())
     return layers + Held(embeddings(runs, stages), 0.0)

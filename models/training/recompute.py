@@ -9,7 +9,7 @@ from rackcast.models.blocks import blocks_in, layer_total, of_largest_kind, patt
 from rackcast.models.blocks.adapters import adapter_saved
 from rackcast.models.blocks.base import Block, Products, Saved
 from rackcast.models.blocks.ends import HEAD
-from rackcast.models.columns import Array, Values
+from rackcast.models.columns import Array, Values, in_any_row
 from rackcast.models.kernels import HALF_BYTES
 from rackcast.models.parallel.plans import FULL, SELECTIVE
 from rackcast.models.parallel.runs import Runs, cached_on_runs
@@ -47,24 +47,27 @@ def policy(runs: Runs) -> Policy:
     )
 
 
+@cached_on_runs
 def repeats(runs: Runs, module: str) -> Array:
     """Whether `plan.recompute_modules` is in force, and names this module."""
     bit = 1 << MODULES.index(module) if module else 0
     return policy(runs).by_module & (runs.given.repeated_modules & bit > 0)
 
 
-def _saved(block: Block, runs: Runs) -> Saved:
+@cached_on_runs
+def _saved(runs: Runs, block: Block) -> Saved:
     """With any fp8 or fp4 scales. A frozen weight needs no input, but its adapter does."""
     saved, workload = block.saved(runs), runs.workload
-    if not np.any(workload.has_adapters | (workload.scale_share > 0)):
+    if not in_any_row(workload.has_adapters | (workload.scale_share > 0)):
         return saved
     change_bytes = saved.weight_input_bytes * np.where(workload.has_adapters, -1, workload.scale_share)
     cheap_bytes = np.maximum(change_bytes, -saved.cheap_bytes)
     return saved + Saved(change_bytes - cheap_bytes, cheap_bytes) + adapter_saved(block, runs)
 
 
-def _freed_by_modules(block: Block, runs: Runs) -> Saved:
-    saved = _saved(block, runs)
+@cached_on_runs
+def _freed_by_modules(runs: Runs, block: Block) -> Saved:
+    saved = _saved(runs, block)
     is_activation = block.is_routed | ((block.module == "mlp") & (runs.model.moe_layers == 0))
     is_cheap = (
         repeats(runs, "layernorm")
@@ -81,8 +84,14 @@ def _freed_by_modules(block: Block, runs: Runs) -> Saved:
     return Saved(np.where(is_whole, saved.whole_bytes, np.minimum(part_bytes, saved.whole_bytes)))
 
 
-def _repeated_by_modules(block: Block, runs: Runs) -> Products:
-    products = block.products(runs.model)
+@cached_on_runs
+def _products(runs: Runs, block: Block) -> Products:
+    return block.products(runs.model)
+
+
+@cached_on_runs
+def _repeated_by_modules(runs: Runs, block: Block) -> Products:
+    products = _products(runs, block)
     part = repeats(runs, "mla_up_proj") * products.up_projection
     part = part + repeats(runs, "shared_experts") * products.shared_experts
     return Products(np.where(repeats(runs, block.module), products.whole, part))
@@ -108,12 +117,12 @@ def is_routed(runs: Runs, kind: str) -> bool:
 
 def repeated(runs: Runs, kind: str) -> Repeated:
     used = policy(runs)
-    products = layer_total(runs, kind, lambda block, own: block.products(own.model))
-    routed = layer_total(runs, kind, lambda block, own: block.products(own.model) * block.is_routed)
+    products = layer_total(runs, kind, _products)
+    routed = layer_total(runs, kind, lambda own, block: _products(own, block) * block.is_routed)
     whole = products.whole - runs.software.skips_last_gemm * products.last
     again = used.full * whole + used.alternate_gemms * products.alternate + used.moe_layer * routed.whole
     elementwise = 1.0 * (used.full | used.elementwise | used.alternate_gemms | used.moe_layer)
-    if np.any(used.by_module):
+    if in_any_row(used.by_module):
         again = again + layer_total(runs, kind, _repeated_by_modules).whole
         # Elementwise work is repeated in proportion to the bytes that are made again.
         freed, saved = (layer_total(runs, kind, part) for part in (_freed_by_modules, _saved))
@@ -145,10 +154,10 @@ def _kept_bytes(runs: Runs, kind: str, saved: Saved) -> Array:
         (used.elementwise | used.moe_layer, whole_bytes - saved.cheap_bytes),
         (used.alternate_gemms, saved.alternate_bytes),
     ]
-    if np.any(used.moe_layer) and is_routed(runs, kind):
-        rest = layer_total(runs, kind, lambda block, own: _saved(block, own) * (not block.is_routed))
+    if in_any_row(used.moe_layer) and is_routed(runs, kind):
+        rest = layer_total(runs, kind, lambda own, block: _saved(own, block) * (not block.is_routed))
         choices.insert(0, (used.moe_layer, rest.product_bytes + rest.score_bytes))
-    if np.any(used.by_module):
+    if in_any_row(used.by_module):
         choices.append((used.by_module, whole_bytes - layer_total(runs, kind, _freed_by_modules).whole_bytes))
     return np.select([applies for applies, _ in choices], [size for _, size in choices], whole_bytes)
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from rackcast.models.blocks import blocks_in, main_layers, pattern, prediction_layers
 from rackcast.models.columns import Array, total
-from rackcast.models.parallel.runs import Runs
+from rackcast.models.parallel.runs import Runs, cached_on_runs
 from rackcast.models.specs.layer_order import KINDS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stages:
     index: Array
     layers: Array
@@ -51,6 +51,7 @@ def _even_layers_before(runs: Runs, index: Array) -> Array:
     return most * index - (first_is_short & (index > 0)) - np.maximum(index - (pp - trailing_short), 0)
 
 
+@cached_on_runs
 def layer_weights_used(runs: Runs) -> Array:
     """The weights of all layers that one token is multiplied by."""
     return total(
@@ -146,8 +147,7 @@ def _is_plain(order: str) -> bool:
     return not order.lstrip(KINDS["dense"].letter).lstrip(KINDS["moe"].letter)
 
 
-def critical_stages(runs: Runs) -> Stages:
-    """The stages that can be the slowest or the fullest. The first comes first, and the last last."""
+def _critical_stages(runs: Runs) -> Stages:
     model, last = runs.model, runs.plan.pp - 1
     if any(_given_splits(runs)) or not all(_is_plain(scenario.model.order) for scenario in runs.scenarios):
         return all_stages(runs)
@@ -161,6 +161,13 @@ def critical_stages(runs: Runs) -> Stages:
     return _stages_at(runs, np.stack([*indices, last]))
 
 
+@cached_on_runs
+def critical_stages(runs: Runs) -> Stages:
+    """The stages that can be the slowest or the fullest. The first comes first, and the last last."""
+    return runs.per_distinct(_critical_stages)
+
+
+@cached_on_runs
 def microbatches_in_flight(runs: Runs, stages: Stages) -> Array:
     """How many microbatches' activations a stage holds at its peak."""
     return np.asarray(runs.scheduled(lambda schedule, shape: schedule.in_flight(shape, stages.index)))

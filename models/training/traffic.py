@@ -16,13 +16,15 @@ from rackcast.models.transfers import link_use
 
 
 def _layer_bytes(link: str, runs: Runs) -> dict[str, Values]:
+    layers = layer_costs(runs)
+    # Calls of one priced collective share its arrays, in every kind of layer.
+    priced = {id(x.time_s): x for layer in layers.values() for x in layer.exchanges}
+    each = {key: link_use(runs.links, link, x.collective, x.size_bytes, x.group) for key, x in priced.items()}
     return {
         kind: sum(
-            (x.forward_calls + x.backward_calls)
-            * link_use(runs.links, link, x.collective, x.size_bytes, x.group).size_bytes
-            for x in layer.exchanges
+            (x.forward_calls + x.backward_calls) * each[id(x.time_s)].size_bytes for x in layer.exchanges
         )
-        for kind, layer in layer_costs(runs).items()
+        for kind, layer in layers.items()
     }
 
 
@@ -45,7 +47,7 @@ def stage_link_bytes(runs: Runs, link: str) -> Array:
 
     held, sync_bytes = parameters.on_stages(runs, stages), 0.0
     forward_gathers, backward_gathers, reductions = data_parallel.sweeps(runs)
-    for axis in ("dp", "expert_dp"):
+    for axis in data_parallel.synced_axes(held):
         sync = data_parallel.sync(runs, axis, held, stages.layers)
         gather, scatter, reduce = (
             sync.calls * link_use(links, link, collective, size_bytes, sync.group).size_bytes

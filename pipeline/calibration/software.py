@@ -19,6 +19,7 @@ from rackcast.models.specs.calibration import (
     SoftwareRates,
     StepRates,
 )
+from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training.step import step_time
 from rackcast.pipeline.calibration import groups
 from rackcast.pipeline.calibration.least_squares import (
@@ -76,6 +77,14 @@ def _lineage(run: TrainingRow) -> Lineage:
     return tuple(dict.fromkeys((GENERIC, software.family, software.name)))
 
 
+def _family(scenario: Scenario) -> str:
+    """Runs are priced in a few tables, so that few of them pay for formulas that they don't use."""
+    kinds = set(pattern(scenario.trained_model))
+    if scenario.training.has_adapters or set(scenario.plan.offload) - {"none"}:
+        return "tuned"
+    return "dense" if kinds <= {"dense"} else "moe" if kinds <= {"dense", "moe"} else "hybrid"
+
+
 @dataclass(frozen=True)
 class _Aim:
     """What one fit explains, and the parameters that it moves for that."""
@@ -122,12 +131,10 @@ def _fit(
         blocks["architecture"] = ResidualBlock(
             names, lineages, lambda line: start.architecture(line[0]), leaves_only
         )
-    # Dense models, MoE ones and the rest are priced apart, so that few pay for blocks that they lack.
-    kinds = [set(pattern(run.scenario.trained_model)) for run in listed]
-    family = np.array([(one <= {"dense"}) + (one <= {"dense", "moe"}) for one in kinds])
+    family = np.array([_family(run.scenario) for run in listed])
 
     @cache
-    def table_of(kind: int) -> tuple[Runs, Columns]:
+    def table_of(kind: str) -> tuple[Runs, Columns]:
         own = [run for run, its in zip(listed, family, strict=True) if its == kind]
         return replace(
             Runs.of(*(run.scenario for run in own)),

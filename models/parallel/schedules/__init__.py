@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackcast.models.columns import Array, Values
+from rackcast.models.columns import Array, Values, in_any_row
 from rackcast.models.specs.base import plug_ins
 
 FORWARD, BACKWARD, WEIGHT_GRADIENT = range(3)
@@ -110,7 +110,9 @@ def registered() -> dict[str, Schedule]:
 def by_schedule(codes: Array, value: Callable[[Schedule], Values]) -> Values:
     """Each row's value under its own schedule. `codes` are places in `registered()`."""
     (_, result), *others = (
-        (rows, value(one)) for code, one in enumerate(registered().values()) if np.any(rows := codes == code)
+        (rows, value(one))
+        for code, one in enumerate(registered().values())
+        if in_any_row(rows := codes == code)
     )
     for rows, values in others:
         result = np.where(rows, values, result)

@@ -14,6 +14,6 @@ def layer(runs):
     """`layer("model=gemma3_4b", "dense", "kernels")` is the sum of that method over the layer's blocks."""
 
     def total(overrides, kind, method):
-        return layer_total(runs(overrides), kind, lambda block, own: getattr(block, method)(own))
+        return layer_total(runs(overrides), kind, lambda own, block: getattr(block, method)(own))
 
     return total

@@ -62,7 +62,7 @@ def activation_bytes(runs):
 @cases("training")
 def test_flops_weights_and_optimizer_state_agree(scenario, row):
     runs = runs_of(scenario, row)
-    layer = layer_total(runs, "dense", lambda block, own: block.kernels(own))
+    layer = layer_total(runs, "dense", lambda own, block: block.kernels(own))
     backward = layer.input_gradient + layer.weight_gradient + layer.attention_backward
     # Calculon also counts norms, softmax and activations, which matter only in the narrowest model.
     slack = 0.015 if row.hidden < 1024 else 0.003
