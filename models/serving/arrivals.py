@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import ceil, sqrt
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri
 
 from rackcast.models.errors import InputError
 from rackcast.models.serving import prompts
@@ -157,9 +157,12 @@ def _gaps(cv: float, count: int, random: np.random.Generator) -> NDArray[np.floa
 
 
 def _draw(lengths: Lengths, count: int, random: np.random.Generator) -> NDArray[np.int64]:
-    sigma, kept = np.sqrt(np.log1p(lengths.cv**2)), ndtr(TAIL_DEVIATIONS)
-    mean_of_kept = np.exp(sigma**2 / 2) * ndtr(TAIL_DEVIATIONS - sigma) / kept
-    drawn = lengths.mean / mean_of_kept * np.exp(sigma * ndtri(kept * random.uniform(1e-12, 1, count)))
+    normal = NormalDist()  # SciPy's takes longer to import than most runs take
+    sigma, kept = np.sqrt(np.log1p(lengths.cv**2)), normal.cdf(TAIL_DEVIATIONS)
+    mean_of_kept = np.exp(sigma**2 / 2) * normal.cdf(TAIL_DEVIATIONS - sigma) / kept
+    shares = kept * random.uniform(1e-12, 1, count)
+    deviations = np.fromiter(map(normal.inv_cdf, shares.data), float, count) if sigma else 0 * shares
+    drawn = lengths.mean / mean_of_kept * np.exp(sigma * deviations)
     tokens: NDArray[np.int64] = np.maximum(np.round(drawn), 1).astype(np.int64)
     return tokens
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from math import isnan
+from operator import attrgetter
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from rackcast.models.serving.requests import Requests, Segments
 from rackcast.models.serving.tiers.context import Context
 
 HOST_HIT_CREDIT = 0.75  # of a hit on the GPU, as in Dynamo
+LOAD = attrgetter("load")
 
 
 class LeastLoaded:
@@ -24,11 +26,18 @@ class LeastLoaded:
 
     def choose(self, index: int, tokens: int) -> Replica | None:
         """Among those that could ever hold so many tokens."""
-        chosen = None
+        replicas = self.replicas
+        if replicas:
+            chosen = replicas[0] if len(replicas) == 1 else min(replicas, key=LOAD)
+            if tokens <= chosen.most_tokens:
+                return chosen
+        return min(self.able(tokens), key=LOAD, default=None)
+
+    def first_able(self, tokens: int) -> Replica | None:
         for replica in self.replicas:
-            if tokens <= replica.most_tokens and (chosen is None or replica.load < chosen.load):
-                chosen = replica
-        return chosen
+            if tokens <= replica.most_tokens:
+                return replica
+        return None
 
     def warm(self, earlier: tuple[Segments, ...]) -> None:
         """Leave the caches as these requests would have, one at a time."""

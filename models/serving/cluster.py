@@ -51,7 +51,7 @@ class ServingCluster:
         workload = workload or ServingWorkload()
         _equip(replicas, policy, workload, requests)
         events, log = Events(), Log(len(requests))
-        rounds = Rounds(events, log, self.gpus, jump)
+        rounds = Rounds(events, log, replicas, self.gpus, jump, policy.migration)
         links = Links(events, rounds, paths, replicas)
         lending = Lending(pools if policy.offload == "peer" else [], rounds, links)
         self.context = context = Context(policy, events, log, rounds, links, lending)
@@ -72,14 +72,14 @@ class ServingCluster:
         self._only_samples = (
             policy.layout == "dedicated" and policy.offload == "none" and not policy.migration
         )
-        self._span_s = requests.span_s
+        self._span_s, self.most_samples = requests.span_s, MOST_SAMPLES
         self._ticked_s, self._has_begun = 0.0, False
         self._quiet_ticks = self._logged = 0
 
     def _scheduler(self, requests: Requests) -> Scheduler:
         """The simplest that will do, since it runs in every iteration."""
         context = self.context
-        if any(replica.role != "both" for replica in self.replicas):
+        if any(replica.hands_on or replica.role == "decode" for replica in self.replicas):
             return PoolScheduler(context, self.pressure, requests, self.router)
         if requests.segments is not None or requests.hit_rate:
             return CachingScheduler(context, self.pressure, requests)
@@ -93,12 +93,13 @@ class ServingCluster:
             self.pressure.tick(self.replicas, first=True)
             self.usage.take()
             events.at(self._tick_s, TICK, self.tick)
+        queue, woken = events.queue, rounds.woken
         while router.open_requests:
             if events.now_s >= until_s:
                 return
-            events.now_s, _, _, action = heappop(events.queue)
+            events.now_s, _, events.serial, action = heappop(queue)
             action()
-            if rounds.woken:
+            if woken:
                 rounds.start_woken()
         self.context.links.refresh()
         self.usage.take()
@@ -125,7 +126,7 @@ class ServingCluster:
 
     @property
     def _tick_s(self) -> float:
-        return max(TICK_S, self._only_samples * max(self._span_s, self._ticked_s) // MOST_SAMPLES)
+        return max(TICK_S, self._only_samples * max(self._span_s, self._ticked_s) // self.most_samples)
 
     def _next_tick_s(self) -> float:
         logged = len(self.context.log.stretch_values)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from rackcast.models.serving.deployment import Deployment
 from rackcast.models.serving.engine.decoding import DecodeBatch, DraftedBatch
+from rackcast.models.serving.engine.own_memory import with_own_memory
 from rackcast.models.serving.engine.replica import SLAB_BYTES, KvCache, Pool, Replica, ResidentWeights, take
 from rackcast.models.serving.placement import LEAST_KV_SHARE, Placed
 from rackcast.models.specs.serving import ServingPolicy
@@ -47,7 +48,8 @@ def lay_out(
         _load_weights(replica, policy)
     for replica in replicas:
         set_room(replica, policy)
-    return replicas, pools
+    weights_move = policy.offload != "none" or policy.migration or policy.autoscale.max_replicas
+    return replicas, pools if weights_move else with_own_memory(replicas, pools)
 
 
 def set_room(replica: Replica, policy: ServingPolicy) -> None:

@@ -142,10 +142,10 @@ class Router:
     def _enter_pools(self, index: int, tenant: int) -> bool:
         """In SGLang the decode replica takes the prompt's blocks first. In the others it pulls afterwards."""
         inputs = self._input_tokens[index]
-        able = self.pools[tenant].able(inputs + self._output_tokens[index] - 1)
-        if not able or not self.prefill_pools[tenant].able(inputs):
+        able = self.pools[tenant].first_able(inputs + self._output_tokens[index] - 1)
+        if not able or not self.prefill_pools[tenant].first_able(inputs):
             return False
-        (self.send_to_decode if able[0].deployment.decode_reserve_tokens else self.send_to_prefill)(index)
+        (self.send_to_decode if able.deployment.decode_reserve_tokens else self.send_to_prefill)(index)
         return True
 
     def _deliver(self, pool: LeastLoaded, index: int, outputs: int, chosen: list[int]) -> bool:

@@ -17,6 +17,7 @@ class Request:
     unused_blocks: int = 0  # of its windows, which it is too short to fill
     computed: int = 0  # tokens whose KV exists
     joined_step: int = 0
+    phase: int = 0  # the step, modulo the block size, at which it opens a block
     preempted_s: float | None = None  # set once it has been interrupted in mid-answer
 
 
@@ -39,15 +40,19 @@ class DecodeBatch:
         self._by_phase = [0] * (2 * block_tokens)
 
     def add(self, request: Request) -> None:
-        request.joined_step = self.step
+        request.joined_step = step = self.step
+        request.phase = phase = (step - request.computed - self.drafts) % self.block_tokens
+        self._by_phase[phase] = self._by_phase[phase + self.block_tokens] = self._by_phase[phase] + 1
         self.context_tokens += request.computed
-        self._count(request, 1)
-        insort(self.endings, (self.step + request.remaining, request.index, request))
+        insort(self.endings, (step + request.remaining, request.index, request))
 
     def remove(self, request: Request) -> None:
-        del self.endings[bisect_left(self.endings, (request.joined_step + request.remaining, request.index))]
-        self._count(request, -1)
-        steps = self.step - request.joined_step
+        endings, phase, steps = self.endings, request.phase, self.step - request.joined_step
+        if endings[0][2] is request:
+            del endings[0]
+        else:
+            del endings[bisect_left(endings, (request.joined_step + request.remaining, request.index))]
+        self._by_phase[phase] = self._by_phase[phase + self.block_tokens] = self._by_phase[phase] - 1
         request.computed += steps
         request.remaining -= steps
         self.context_tokens -= request.computed
@@ -61,12 +66,6 @@ class DecodeBatch:
         size = self.block_tokens
         phase = (self.step + 1) % size
         return steps // size * len(self.endings) + sum(self._by_phase[phase : phase + steps % size])
-
-    def _count(self, request: Request, change: int) -> None:
-        size, by_phase = self.block_tokens, self._by_phase
-        phase = (request.joined_step - request.computed - self.drafts) % size
-        by_phase[phase] += change
-        by_phase[phase + size] += change
 
 
 class DraftedBatch(DecodeBatch):

@@ -34,8 +34,11 @@ class Stretches(NamedTuple):
     microbatches: NDArray[np.float64]
 
 
-LOGGED_COLUMNS = Stretches._fields.index("all_tokens")
-packed_row = Struct(f"{LOGGED_COLUMNS}d").pack  # quicker than having the array convert each value
+# Every row is logged with these. Only a row in which the others are not the plain ones has them too.
+COUNTS = ("replica", "iterations", "tokens", "emitted", "decodes", "first_context_tokens")
+TIMES = ("start_s", "end_s", "prefill_attention_s", "busy_s")
+EXTRAS = Stretches._fields[Stretches._fields.index("stall_s") :]
+packed_row = Struct(f"{len(COUNTS)}q{len(TIMES)}d").pack  # quicker than having the array convert each value
 
 
 class Move(NamedTuple):
@@ -67,21 +70,28 @@ class Log:
         self.cached_tokens = [0] * requests  # of its prompt
         self.transfer_s = [nan] * requests  # of its KV between the pools, with the handoff
         self.stretch_values = array("d")
-        # The last columns, after the row's number, for the rows in which they are not the plain ones.
-        self.stretch_extras = array("d")
+        self._extras = array("d")
         self.pauses: list[tuple[int, float]] = []  # replica, and a gap between tokens that preemption made
         self.moves: list[Move] = []
         self.scalings: list[Scaling] = []
         self.reclaim_delays_s: list[float] = []
         self.counts: Counter[str] = Counter()
 
+    def add_extras(self, *values: float) -> None:
+        """To the latest row."""
+        self._extras.fromlist([len(self.stretch_values) // (len(COUNTS) + len(TIMES)) - 1, *values])
+
     def stretches(self) -> Stretches:
-        logged = np.array(self.stretch_values).reshape(-1, LOGGED_COLUMNS).T
-        rows = Stretches(*logged, *np.ones((3, logged.shape[1])))
-        rows.all_tokens[:] = rows.tokens
-        extras = np.array(self.stretch_extras).reshape(-1, 4).T
-        at = extras[0].astype(int)
-        rows.all_tokens[at], rows.gain[at], rows.microbatches[at] = extras[1:]
+        logged = np.frombuffer(self.stretch_values).reshape(-1, len(COUNTS) + len(TIMES)).T
+        counts, times_s = logged[: len(COUNTS)].view(np.int64), logged[len(COUNTS) :]
+        columns = dict(zip(COUNTS + TIMES, [*counts.astype(float, "C"), *times_s.copy()], strict=True))
+        extras, given = (
+            np.zeros((len(EXTRAS), logged.shape[1])),
+            np.array(self._extras).reshape(-1, 1 + len(EXTRAS)),
+        )
+        rows = Stretches(**columns, **dict(zip(EXTRAS, extras, strict=True)))
+        rows.all_tokens[:], rows.gain[:], rows.microbatches[:] = rows.tokens, 1, 1
+        extras[:, given[:, 0].astype(int)] = given[:, 1:].T
         if not (rows.microbatches > 1).any():
             return rows
         means = ("tokens", "emitted", "decodes", "first_context_tokens", "prefill_attention_s", "all_tokens")

@@ -91,6 +91,16 @@ class KvCache:
         self.held_bytes += extra_bytes
         return True
 
+    def affordable(self, batch: DecodeBatch, repeats: int, members: list[Replica]) -> int:
+        """How many of these decodes its share of the free memory is sure to last, among a round's members."""
+        sharers, steps = len(members), 1 + batch.drafts
+        block_each_bytes = sharers * len(batch.endings) * self.block_bytes
+        for pool in self.pools:
+            most_steps = (pool.free_bytes - sharers * SLAB_BYTES) // block_each_bytes * batch.block_tokens
+            if most_steps < repeats * steps:
+                repeats = max(most_steps // steps, 1)
+        return repeats
+
 
 @dataclass(slots=True, eq=False)
 class ResidentWeights:
@@ -180,7 +190,10 @@ class Replica:
     stall_first_s: float = 0.0
     stall_growth_s: float = 0.0
     slowdown_s: float = 0.0
-    ends_at: tuple[float, float] = (0.0, 0.0)  # from the round's start, as (first, growth)
+    ends_at: tuple[float, float] = (
+        0.0,
+        0.0,
+    )  # where it takes turns: from the round's start, as (first, growth)
     at_boundary: list[Action] = field(default_factory=list)
 
     # Set by the links.

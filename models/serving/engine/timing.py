@@ -18,15 +18,18 @@ def later_line(one: Line, other: Line) -> tuple[Line, int]:
 
 def time_iteration(replica: Replica) -> int:
     """Set the times of the batch just formed. Returns the number of repeats for which they hold."""
-    costs, decodes = replica.deployment.costs, replica.decodes
-    emitted, attention_s = decodes, 0.0
+    costs = replica.deployment.costs
+    emitted = decodes = replica.decodes
+    attention_s = launch_s = 0.0
     if replica.chunks:
-        attention_s = costs.prefill_floor_s
+        attention_s, launch_s = costs.prefill_floor_s, costs.launch_s[replica.tokens]
         for request, tokens in replica.chunks:
             attention_s += costs.chunk_attention_s(request.computed, tokens)
-            emitted += request.computed + tokens == request.prompt_tokens
+            if request.computed + tokens == request.prompt_tokens:
+                emitted += 1
     context_s = costs.context_token_s[decodes]
-    replica.emitted, replica.prefill_attention_s = emitted, attention_s
+    replica.emitted = emitted
+    replica.prefill_attention_s = attention_s
     replica.growth_s = decodes * context_s
     replica.first_s = (
         costs.by_tokens_s[replica.tokens]
@@ -42,8 +45,8 @@ def time_iteration(replica: Replica) -> int:
         _add_drafts_and_adapters(replica, context_s)
         if replica.team:  # the rest applies to their step as a whole
             return FOREVER
-    if replica.chunks and replica.first_s < costs.launch_s[replica.tokens]:
-        replica.first_s = costs.launch_s[replica.tokens]
+    if replica.first_s < launch_s:
+        replica.first_s = launch_s
     return wait_for_streams(replica) if replica.stream_bytes else FOREVER
 
 
