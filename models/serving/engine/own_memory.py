@@ -43,7 +43,7 @@ class OwnPool(Pool):
 
 
 def with_own_memory(replicas: list[Replica], pools: list[Pool]) -> list[Pool]:
-    """The pools, once every replica that has its pools to itself owns them. No weights may move afterwards."""
+    """The pools, once each replica that has some to itself owns them. No weights may move afterwards."""
     owned: dict[Pool, Pool] = {}
     for replica in replicas:
         if all(len(pool.replicas) == 1 for pool in replica.pools):

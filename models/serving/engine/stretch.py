@@ -154,18 +154,17 @@ class Stretch:
             replica.iterations += rounds
             if replica.chunks:
                 replica.prefill_s += busy_s
-            elif begun:
-                replica.kv.resize(batch.later_blocks(begun))
+            elif begun and (blocks := batch.later_blocks(begun)):
+                replica.kv.resize(blocks)
             if finished := self._owner.scheduler.complete(replica, rounds, end_s):
                 self._owner.on_finish(replica, finished)
 
     def _log_extras(self, replica: Replica, rounds: int) -> None:
         stall_s = rounds * replica.stall_first_s + 0.5 * rounds * (rounds - 1) * replica.stall_growth_s
         replica.stall_s += stall_s
-        self._log.add_extras(
-            stall_s, rounds * replica.slowdown_s, rounds * replica.stream_bytes,
-            replica.tokens if replica.is_plain else replica.all_tokens, replica.batch.gain, replica.microbatches,
-        )  # fmt: skip
+        delays = stall_s, rounds * replica.slowdown_s, rounds * replica.stream_bytes
+        all_tokens = replica.tokens if replica.is_plain else replica.all_tokens
+        self._log.add_extras(*delays, all_tokens, replica.batch.gain, replica.microbatches)
 
 
 def _time(replica: Replica) -> int:

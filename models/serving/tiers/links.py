@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from math import inf
 from operator import attrgetter
 
@@ -22,6 +22,7 @@ MOST_HBM_SHARE = 0.9
 PATIENCE_S = 5.0
 # Legs of a copy that end this close together end as one.
 SAME_TIME_S = 1e-12
+KNOWN_PATTERNS = 4096  # of flows that meet; a fleet repeats a few
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +40,7 @@ class LinkFlow:
     gpus: tuple[int, ...]  # whose HBM it reads or writes
     left_bytes: float = inf
     copy: Copy | None = None  # none for a stream
+    mask: int = 0  # of a copy's leg: a bit for each of its links
     bytes_per_s: float = 0.0
     # A stream's legs. A GPU fetches one layer at a time, so all its streams from one tier are one flow.
     fetches: list[tuple[Replica, int, int]] = field(default_factory=list)
@@ -47,25 +49,49 @@ class LinkFlow:
 class Links:
     def __init__(self, events: Events, rounds: Rounds, paths: Paths, replicas: list[Replica]) -> None:
         self.paths = paths
-        self.carried_bytes: dict[Link, float] = defaultdict(float)  # by copies and streams, so far
         self._events = events
         self._rounds = rounds
         self._replicas = replicas
         self._copies: list[LinkFlow] = []
-        self._offload_bytes_per_s: dict[Link, float] = {}
+        self._streamed_bytes_per_s: dict[Link, float] = {}
+        self._offloaded: dict[Link, float] | None = None  # with the copies too, once it has been asked for
+        self._streamed_bytes: dict[Link, float] = defaultdict(float)
+        self._begun_bytes: dict[tuple[Link, ...], float] = defaultdict(float)  # of copies, by path
+        self._only_copies = True  # and all of them urgent, slowing no GPU
+        self._bits: dict[Link, int] = defaultdict(lambda: 1 << len(self._bits))
         self._updated_s = 0.0
         self._version = 0
         self._capacity = cache(paths.capacity_bytes_per_s)
         self._wide = [one for one in replicas if len(one.span) > 1 and "peer" in paths.prices]
-        self._route = cache(lambda source, to: (paths.links(source, to), paths.price(source, to).latency_s))
+        self._route = cache(self._find_route)
         self._communicating: list[tuple[Replica, range]] = []
         self._collectives: dict[Link, float] = {}
         self._uncontended = cache(self._left_by_collectives)
+        self._rates = lru_cache(KNOWN_PATTERNS)(self._fair_rates)
         self._affected: set[Replica] = set()  # by streams, or by transfers through their HBM
 
     @property
     def in_use(self) -> bool:
-        return bool(self._offload_bytes_per_s or self._copies)
+        return bool(self._streamed_bytes_per_s or self._copies)
+
+    @property
+    def carried_bytes(self) -> dict[Link, float]:
+        """By copies and streams, so far."""
+        carried = defaultdict(float, self._streamed_bytes)
+        unsent = [(flow.links, -flow.left_bytes) for flow in self._copies]
+        for links, size_bytes in (*self._begun_bytes.items(), *unsent):
+            for link in links:
+                carried[link] += size_bytes
+        return carried
+
+    @property
+    def _offload_bytes_per_s(self) -> dict[Link, float]:
+        if self._offloaded is None:
+            self._offloaded = load = dict(self._streamed_bytes_per_s)
+            for flow in self._copies:
+                for link in flow.links:
+                    load[link] = load.get(link, 0.0) + flow.bytes_per_s
+        return self._offloaded
 
     @property
     def load_bytes_per_s(self) -> dict[Link, float]:
@@ -85,17 +111,24 @@ class Links:
         flows, latency_s = [], 0.0
         for source, to, size_bytes in legs:
             if size_bytes:
-                links, leg_s = self._route(source, to)
-                flows.append(
-                    LinkFlow(links, tuple({source, to} - {HOST}) if slows_gpus else (), size_bytes, copy)
-                )
-                latency_s = max(latency_s, leg_s)
+                links, mask, gpus, leg_s = self._route(source, to)
+                flows.append(LinkFlow(links, gpus if slows_gpus else (), size_bytes, copy, mask))
+                if leg_s > latency_s:
+                    latency_s = leg_s
         copy.legs_left = len(flows)
         self._events.at(self._events.now_s + latency_s, TRANSFER_END, lambda: self._begin(copy, flows))
         return copy
 
+    def _find_route(self, source: int, to: int) -> tuple[tuple[Link, ...], int, tuple[int, ...], float]:
+        links, gpus = self.paths.links(source, to), tuple({source, to} - {HOST})
+        return links, sum({self._bits[link] for link in links}), gpus, self.paths.price(source, to).latency_s
+
     def cancel(self, copy: Copy) -> None:
+        self._advance()
         copy.legs_left = -1
+        for flow in self._copies:
+            if flow.copy is copy:
+                self._begun_bytes[flow.links] -= flow.left_bytes
         self._copies = [flow for flow in self._copies if flow.copy is not copy]
         self.refresh()
 
@@ -103,8 +136,31 @@ class Links:
         if copy.legs_left == 0:
             copy.done()
         elif copy.legs_left > 0:
+            self._advance()
             self._copies += flows
+            mask = 0
+            for flow in flows:
+                self._begun_bytes[flow.links] += flow.left_bytes
+                mask |= flow.mask
+            if flows[0].gpus or copy.urgent_from_s > self._events.now_s:
+                self._only_copies = False
+            self._refresh_around(mask)
+
+    def _refresh_around(self, mask: int) -> None:
+        """A copy began or ended on these links. Among copies alone, that matters only to those connected."""
+        if not self._only_copies or self._follow_collectives():
             self.refresh()
+            return
+        near: list[LinkFlow] = []
+        while len(more := [flow for flow in self._copies if flow.mask & mask]) > len(near):
+            near = more
+            for flow in near:
+                mask |= flow.mask
+        if near:
+            for flow, rate in zip(near, self._rates(*[flow.links for flow in near]), strict=True):
+                flow.bytes_per_s = rate
+        self._offloaded = None
+        self._schedule_next_end()
 
     def refresh(self) -> None:
         """Share the links out again. Call it whenever a flow starts or ends."""
@@ -116,10 +172,16 @@ class Links:
         patient: list[LinkFlow] = []
         for flow in self._copies:
             (urgent if flow.copy and flow.copy.urgent_from_s <= now_s else patient).append(flow)
-        self._offload_bytes_per_s = {}
-        for flows in (urgent, patient):
-            if flows:
-                self._share(flows, hbm_bytes_per_s)
+        self._streamed_bytes_per_s = {}
+        if urgent:
+            self._assign(urgent, self._rates(*[flow.links for flow in urgent]), hbm_bytes_per_s)
+        if patient:
+            for flow in patient:
+                flow.bytes_per_s = 0.0
+            self._offloaded = None
+            rates = self._fair_rates(*[flow.links for flow in patient], taken=self._offload_bytes_per_s)
+            self._assign(patient, rates, hbm_bytes_per_s)
+        self._offloaded, self._only_copies = None, not (hbm_bytes_per_s or patient)
         if hbm_bytes_per_s or self._affected:
             self._tell_replicas(streams, hbm_bytes_per_s)
         self._schedule_next_end()
@@ -130,19 +192,22 @@ class Links:
             return
         for flow in self._copies:
             flow.left_bytes -= flow.bytes_per_s * elapsed_s
-        for link, rate in self._offload_bytes_per_s.items():
-            self.carried_bytes[link] += rate * elapsed_s
+        for link, rate in self._streamed_bytes_per_s.items():
+            self._streamed_bytes[link] += rate * elapsed_s
 
-    def _follow_collectives(self) -> None:
+    def _follow_collectives(self) -> bool:
+        """Whether they have changed."""
         communicating = [(replica, replica.gpus) for replica in self._wide if replica.load]
-        if communicating != self._communicating:
+        if has_changed := communicating != self._communicating:
             self._communicating, self._collectives = communicating, {}
             self._uncontended.cache_clear()
+            self._rates.cache_clear()
             for replica, gpus in communicating:
                 most = MOST_COLLECTIVE_SHARE * self.paths.prices["peer"].bytes_per_s
                 rate = min(replica.deployment.costs.collective_bytes_per_s, most)
                 for link in ((kind, gpu) for gpu in gpus for kind in ("scaleup_in", "scaleup_out")):
                     self._collectives[link] = max(self._collectives.get(link, 0.0), rate)
+        return has_changed
 
     def _left_by_collectives(self, links: tuple[Link, ...]) -> dict[Link, float]:
         return {link: self._capacity(link) - self._collectives.get(link, 0.0) for link in links}
@@ -157,18 +222,20 @@ class Links:
                     flow.fetches.append((replica, source, size_bytes))
         return list(flows.values())
 
-    def _share(self, flows: list[LinkFlow], hbm_bytes_per_s: dict[int, float]) -> None:
-        load, paths = self._offload_bytes_per_s, [flow.links for flow in flows]
+    def _fair_rates(self, *paths: tuple[Link, ...], taken: dict[Link, float] | None = None) -> list[float]:
         left: dict[Link, float] = {}
         for path in paths:
             left |= self._uncontended(path)
-        for link in load.keys() & left.keys():
-            left[link] -= load[link]
-        for flow, rate in zip(flows, fair_rates(paths, left), strict=True):
+        if taken:
+            for link in taken.keys() & left.keys():
+                left[link] -= taken[link]
+        return fair_rates(paths, left)
+
+    def _assign(self, flows: list[LinkFlow], rates: list[float], hbm_bytes_per_s: dict[int, float]) -> None:
+        load = self._streamed_bytes_per_s
+        for flow, rate in zip(flows, rates, strict=True):
             flow.bytes_per_s = rate
             if flow.copy:
-                for link in flow.links:
-                    load[link] = load.get(link, 0.0) + rate
                 for gpu in flow.gpus:
                     hbm_bytes_per_s[gpu] += rate
                 continue
@@ -214,14 +281,15 @@ class Links:
         if version == self._version and (copy := flow.copy):
             self._advance()
             flow.left_bytes = 0.0
-            going = [
-                one
-                for one in self._copies
-                if one.copy is not copy or one.left_bytes > one.bytes_per_s * SAME_TIME_S
-            ]
+            going, mask = [], 0
+            for one in self._copies:
+                if one.copy is not copy or one.left_bytes > one.bytes_per_s * SAME_TIME_S:
+                    going.append(one)
+                else:
+                    mask |= one.mask
             copy.legs_left -= len(self._copies) - len(going)
             self._copies = going
-            self.refresh()
+            self._refresh_around(mask)
             if copy.legs_left == 0:
                 copy.done()
 
