@@ -1,6 +1,6 @@
 """Which replica of a pool takes a request."""
 
-from collections import deque
+from collections import defaultdict, deque
 from math import isnan
 from operator import attrgetter
 
@@ -38,6 +38,9 @@ class LeastLoaded:
             if tokens <= replica.most_tokens:
                 return replica
         return None
+
+    def forget_queues(self) -> None:
+        """The requests that waited have been taken back."""
 
     def warm(self, earlier: tuple[Segments, ...]) -> None:
         """Leave the caches as these requests would have, one at a time."""
@@ -81,8 +84,11 @@ class CacheAware(LeastLoaded):
     def __init__(self, replicas: list[Replica], context: Context, requests: Requests) -> None:
         super().__init__(replicas)
         self._context, self._requests = context, requests
-        self._queues = {replica: deque[tuple[int, float]]() for replica in replicas}
-        self._queued_blocks = dict.fromkeys(replicas, 0.0)
+        self.forget_queues()
+
+    def forget_queues(self) -> None:
+        self._queues: dict[Replica, deque[tuple[int, float]]] = defaultdict(deque)
+        self._queued_blocks: dict[Replica, float] = defaultdict(float)
 
     def choose(self, index: int, tokens: int) -> Replica | None:
         if not (able := self.able(tokens)):

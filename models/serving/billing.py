@@ -1,6 +1,6 @@
-"""The GPUs that are paid for. Under autoscaling, a replica counts from its order until it has drained."""
+"""The GPUs that are paid for. Under autoscaling, a GPU counts while any replica on it is not off."""
 
-from itertools import accumulate
+import numpy as np
 
 from rackcast.models.serving.engine.replica import Replica
 from rackcast.models.serving.run import ServingRun
@@ -8,12 +8,16 @@ from rackcast.models.serving.run import ServingRun
 
 def mean_gpus(run: ServingRun, replicas: list[Replica] | None = None) -> float:
     """Over the whole run; of these replicas, or of the cluster."""
-    if not (run.log.scalings and run.duration_s):
+    if not (run.cluster.autoscaler and run.log.scalings and run.duration_s):
         return run.cluster.gpus if replicas is None else sum(len(one.gpus) for one in replicas)
-    own = {one.index for one in (run.cluster.replicas if replicas is None else replicas)}
+    if replicas is None:
+        billed = run.cluster.autoscaler.lodging.billed_gpus
+        return float(np.diff([*billed, run.duration_s]) @ list(billed.values()) / run.duration_s)
+    own = {one.index for one in replicas}
     changes = (one for one in run.log.scalings if one.replica in own)
     return sum(one.added_gpus * (1 - one.time_s / run.duration_s) for one in changes)
 
 
 def most_gpus(run: ServingRun) -> int:
-    return max(accumulate(one.added_gpus for one in run.log.scalings), default=run.cluster.gpus)
+    scaler = run.cluster.autoscaler
+    return max(scaler.lodging.billed_gpus.values(), default=0) if scaler else run.cluster.gpus

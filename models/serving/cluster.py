@@ -4,7 +4,6 @@ from heapq import heappop
 from math import inf
 
 from rackcast.models.parallel.paths import Paths
-from rackcast.models.serving.autoscaling import Autoscaler
 from rackcast.models.serving.engine.caching import CachingScheduler, evict_overwritten
 from rackcast.models.serving.engine.disaggregation import PoolScheduler
 from rackcast.models.serving.engine.events import TICK, Events
@@ -16,6 +15,8 @@ from rackcast.models.serving.engine.scheduler import Scheduler
 from rackcast.models.serving.memory_usage import MemoryUsage
 from rackcast.models.serving.requests import Requests
 from rackcast.models.serving.routing import Router
+from rackcast.models.serving.scaling.autoscaler import Autoscaler
+from rackcast.models.serving.scaling.lodging import Lodging
 from rackcast.models.serving.tiers.context import Context
 from rackcast.models.serving.tiers.lending import Lending
 from rackcast.models.serving.tiers.links import Links
@@ -63,10 +64,12 @@ class ServingCluster:
         rounds.scheduler = self._scheduler(requests)
         rounds.on_finish = self.router.finished
         for replica in replicas:
-            if replica.gpus[0] == replica.span[0]:
+            if replica.is_on and replica is replica.whole[0]:
                 rounds.seat(replica)
+        self.autoscaler = None
         if policy.autoscale.max_replicas:
-            Autoscaler(context, self.router, requests, workload.slo_attainment)
+            lodging = Lodging(context, self.pressure, pools)
+            self.autoscaler = Autoscaler(context, lodging, self.router, requests, workload)
         for tenant, earlier in enumerate(requests.earlier):
             self.router.prefill_pools.get(tenant, self.router.pools[tenant]).warm(earlier)
         self._has_caches = any(replica.cache for replica in replicas)
@@ -116,6 +119,8 @@ class ServingCluster:
             self.pressure.tick(self.replicas)
             if context.links.in_use:
                 context.links.refresh()
+        if self.autoscaler:
+            self.autoscaler.tick()
         if self._migration:
             self._migration.tick(now_s - self._ticked_s)
         for replica in self.replicas:

@@ -129,11 +129,13 @@ def deploy(scenario: Scenario, services: list[Service], requests: Requests) -> l
     engine, tables = engine_of(scenario), cache(partial(tabulate, scenario))
 
     def one_pool(tenant: int, service: Service, own: Requests, pool: str) -> Deployment:
+        if scenario.serving_policy.layout == "wide":
+            service = replace(service, shard=_widest(scenario, service))
         context = float(own.input_tokens.mean() + own.output_tokens.mean() / 2) if len(own) else 0.0
         service = replace(service, shard=(shard := service.shard.for_context(context)))
         budget, sequences = group_limits(scenario, shard, pool)
         costs = tables(shard, budget, sequences, context * shard.two_batch_overlap)
-        load, kv_bytes = _forecast(scenario, service, costs, requests, own, sequences)
+        load, kv_bytes = _forecast(scenario, service, costs, requests, own, sequences, pool)
         block_bytes = engine.block_tokens * kv_token_bytes(shard)
         return Deployment(
             tenant=tenant,
@@ -159,8 +161,6 @@ def deploy(scenario: Scenario, services: list[Service], requests: Requests) -> l
 
     deployments = []
     for tenant, service in enumerate(services):
-        if scenario.serving_policy.layout == "wide":
-            service = replace(service, shard=_widest(scenario, service))
         own = requests.take(requests.tenant == tenant)
         if service.prefill_shard is None:
             deployments.append(one_pool(tenant, service, own, workload_of(scenario).phase))
@@ -203,21 +203,27 @@ def usable_bytes(scenario: Scenario, deployments: list[Deployment]) -> int:
 
 
 def _widest(scenario: Scenario, service: Service) -> ModelShard:
-    shard = service.shard
-    room = min(scenario.topology.gpus // (service.replicas * shard.pp), scenario.scaleup_domain)
+    shard, replicas = service.shard, scenario.serving_policy.autoscale.max_replicas or service.replicas
+    room = min(scenario.topology.gpus // (replicas * shard.pp), scenario.scaleup_domain)
     while 2 * shard.tp <= room and shard.model.heads % (2 * shard.group.tp) == 0:
         shard = replace(shard, tp=2 * shard.tp)
     return shard
 
 
 def _forecast(
-    scenario: Scenario, service: Service, costs: IterationCosts, requests: Requests, own: Requests, slots: int
+    scenario: Scenario,
+    service: Service,
+    costs: IterationCosts,
+    requests: Requests,
+    own: Requests,
+    slots: int,
+    pool: str,
 ) -> tuple[float, float]:
     """Compute load, and the KV bytes held in a burst. Running requests follow from Little's law."""
     if not len(own):
         return 0.0, 0.0
     inputs, outputs = float(own.input_tokens.mean()), float(own.output_tokens.mean())
-    context, prefill_s = inputs + outputs / 2, costs.prefill_s(round(inputs))
+    context, prefill_s = inputs + outputs / 2, costs.prefill_s(round(inputs)) * (pool != "decode")
     emitted, queues = (
         scenario.serving_policy.draft.emitted_tokens,
         service.replicas * service.shard.attention_dp,
@@ -232,9 +238,10 @@ def _forecast(
         running = min((workload_of(scenario).concurrency or len(own)) / queues, slots)
         decode_s = costs.decode_s(max(round(running), 1), running * context) / emitted
         rate_per_s = running / (outputs * decode_s + running * prefill_s)
-    load = compute_load(rate_per_s * prefill_s, 1 - exp(-running), decode_s, service.slo_tpot_s)
     longest = float((own.input_tokens + own.output_tokens).max())
+    if pool == "prefill":  # it holds a prompt for about as long as it takes to compute and send it
+        running, context, decode_s = min(2 * rate_per_s * prefill_s, slots), inputs, 0.0
+    load = compute_load(rate_per_s * prefill_s, 1 - exp(-running), decode_s, service.slo_tpot_s)
     burst, shard = running + BURST_DEVIATIONS * sqrt(running), service.shard
-    return load, (longest + burst * context) * kv_token_bytes(shard) + (1 + burst) * request_state_bytes(
-        shard
-    )
+    token_bytes, state_bytes = kv_token_bytes(shard), request_state_bytes(shard)
+    return load, (longest + burst * context) * token_bytes + (1 + burst) * state_bytes

@@ -22,6 +22,8 @@ def feature_fields(run: ServingRun, latencies: Latencies) -> dict[str, Any]:
     if any(deployment.prefill for deployment in run.deployments):
         times_s = np.array(log.transfer_s)[latencies.finished]
         fields["kv_transferred_gb"] = log.counts["kv_received_bytes"] / GB
+        if policy.shared_pool:
+            fields["kv_staged_share"] = log.counts["staged_prompts"] / max(len(times_s), 1)
         fields["kv_transfer_mean_ms"] = float(times_s.mean()) / MS if len(times_s) else None
     if policy.draft.method != "none":
         fields["accepted_tokens"] = policy.draft.emitted_tokens
@@ -62,6 +64,11 @@ def feature_warnings(run: ServingRun) -> list[str]:
         warnings.append(
             "serving_policy.host_cache_gib does nothing here, as nothing says what prompts share. Give "
             "workload.prefix_tokens, distinct_prompts or turns, or a trace with hash_ids."
+        )
+    if run.log.counts["refused_starts"]:
+        warnings.append(
+            "Autoscaling wanted a replica for which no GPU had room. Raise topology.gpus, or use a policy "
+            "that offloads."
         )
     if policy.draft.method != "none" and policy.draft.accepted_tokens is None:
         warnings.append(

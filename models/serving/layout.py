@@ -1,11 +1,12 @@
 """Replicas and memory pools as they stand before the first request."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rackcast.models.serving.deployment import Deployment
 from rackcast.models.serving.engine.decoding import DecodeBatch, DraftedBatch
 from rackcast.models.serving.engine.own_memory import with_own_memory
 from rackcast.models.serving.engine.replica import SLAB_BYTES, KvCache, Pool, Replica, ResidentWeights, take
+from rackcast.models.serving.engine.rounds import Rounds
 from rackcast.models.serving.placement import LEAST_KV_SHARE, Placed
 from rackcast.models.specs.serving import ServingPolicy
 
@@ -16,10 +17,10 @@ def lay_out(
     gpus: int,
     usable: int,
     own_usable: Mapping[Deployment, int] | None = None,
+    spares: Sequence[Deployment] = (),
 ) -> tuple[list[Replica], list[Pool]]:
     """`usable` is each GPU's room, unless `own_usable` has another for the pool that it belongs to."""
     placed = [(deployment, group) for deployment, span in wholes for group in _groups(deployment, span)]
-    spans = [span for deployment, span in wholes for _ in range(deployment.groups)]
     pools: list[Pool] = []
     pools_of: list[list[Pool]] = [[] for _ in placed]
     residents: list[list[int]] = [[] for _ in range(gpus)]
@@ -38,18 +39,71 @@ def lay_out(
             ):
                 pools.append(Pool(gpu, share_bytes, share_bytes))
                 pools_of[index].append(pools[-1])
-    replicas = [_replica(at, *placed[at], spans[at], pools_of[at], policy) for at in range(len(placed))]
-    for first in (one for one in replicas if one.deployment.groups > 1 and one.gpus[0] == one.span[0]):
-        team = replicas[first.index : first.index + first.deployment.groups]
-        for member in team:
-            member.team = team
+    replicas: list[Replica] = []
+    for deployment, span in wholes:
+        own = pools_of[len(replicas) : len(replicas) + deployment.groups]
+        replicas += _whole(len(replicas), deployment, span, own, policy)
+    for replica in replicas:
+        for pool in replica.pools:
+            pool.replicas.append(replica)
+    firsts = [one for one in replicas if one is one.whole[0]]
     # The busiest take their memory first, and those that then find none start asleep.
-    for replica in sorted(replicas, key=lambda replica: -replica.deployment.compute_load):
-        _load_weights(replica, policy)
+    for replica in sorted(firsts, key=lambda replica: -replica.deployment.compute_load):
+        load_weights(replica, policy)
     for replica in replicas:
         set_room(replica, policy)
+    likes = {one.deployment: one for one in firsts}
+    for deployment in spares:
+        replicas += _spare(len(replicas), likes[deployment], policy)
     weights_move = policy.offload != "none" or policy.migration or policy.autoscale.max_replicas
     return replicas, pools if weights_move else with_own_memory(replicas, pools)
+
+
+def pools_by_group(replica: Replica, pools: list[Pool]) -> list[tuple[Replica, list[Pool]]]:
+    """Deal the pools of a whole replica's GPUs to its attention groups."""
+    width = len(replica.gpus)
+    return [(group, pools[at * width : (at + 1) * width]) for at, group in enumerate(replica.whole)]
+
+
+def move_out(rounds: Rounds, replica: Replica) -> None:
+    """Take a whole replica off its GPUs. The caller frees its memory."""
+    rounds.unseat(replica.whole[0])
+    for group in replica.whole:
+        if group.cache:
+            group.cache.idle.trim(0)
+        for pool in group.pools:
+            pool.replicas.remove(group)
+
+
+def move_in(rounds: Rounds, replica: Replica, pools: list[Pool]) -> None:
+    for group, own in pools_by_group(replica, pools):
+        group.pools = group.kv.pools = own
+        group.gpus, group.span = gpus_of(own), gpus_of(pools)
+        for pool in own:
+            pool.replicas.append(group)
+    rounds.seat(replica.whole[0])
+
+
+def gpus_of(pools: list[Pool]) -> range:
+    return range(pools[0].gpu, pools[-1].gpu + 1)
+
+
+def still_fit(replica: Replica, pools: list[Pool], policy: ServingPolicy) -> bool:
+    """Whether every request accepted on either side would, with the whole replica in these pools."""
+    weight_bytes = replica.deployment.weight_bytes
+    return all(
+        group.longest_tokens <= most_tokens(group, own, policy)
+        for group, own in pools_by_group(replica, pools)
+    ) and all(
+        other.longest_tokens <= most_tokens(other, other.pools, policy, weight_bytes)
+        for pool in pools
+        for other in pool.replicas
+    )
+
+
+def reset_rooms(pools: list[Pool], policy: ServingPolicy) -> None:
+    for replica in (replica for pool in pools for replica in pool.replicas):
+        set_room(replica, policy)
 
 
 def set_room(replica: Replica, policy: ServingPolicy) -> None:
@@ -86,6 +140,25 @@ def _fixed_shares(deployments: list[Deployment], usable: int) -> list[int]:
     return [*shares[:-1], usable - sum(shares[:-1])]
 
 
+def _whole(
+    index: int, deployment: Deployment, span: range, pools: list[list[Pool]], policy: ServingPolicy
+) -> list[Replica]:
+    """A replica's attention groups, from the pools of each."""
+    team = [_replica(index + at, deployment, gpus_of(own), span, own, policy) for at, own in enumerate(pools)]
+    for group in team if len(team) > 1 else ():
+        group.team, group.weights = team, team[0].weights
+    return team
+
+
+def _spare(index: int, like: Replica, policy: ServingPolicy) -> list[Replica]:
+    """It is off, as if it had last run where `like` does."""
+    team = _whole(index, like.deployment, like.span, [group.pools for group in like.whole], policy)
+    for group in team:
+        group.is_on, group.weights.offloaded = False, group.weights.layers
+        group.most_tokens, group.most_blocks = like.most_tokens, like.most_blocks
+    return team
+
+
 def _replica(
     index: int, deployment: Deployment, gpus: range, span: range, pools: list[Pool], policy: ServingPolicy
 ) -> Replica:
@@ -96,17 +169,19 @@ def _replica(
     kv, budget = KvCache(pools, deployment.block_bytes), deployment.token_budget * deployment.stages
     replica = Replica(index, deployment, gpus, pools, weights, kv, batch, span, budget)
     replica.is_plain = not (drafts or deployment.stages > 1 or deployment.groups > 1 or shard.adapter_slots)
-    for pool in pools:
-        pool.replicas.append(replica)
     return replica
 
 
-def _load_weights(replica: Replica, policy: ServingPolicy) -> None:
-    weights, capacity_bytes = replica.weights, min(pool.capacity_bytes for pool in replica.pools)
+def load_weights(replica: Replica, policy: ServingPolicy) -> None:
+    """Of the whole replica."""
+    weights, pools = replica.weights, replica.span_pools
+    weights.offloaded = weights.least_offloaded = 0
+    capacity_bytes = min(pool.capacity_bytes for pool in pools)
     if policy.offload != "none" and weights.held_bytes >= capacity_bytes:
         kv_bytes = min(replica.deployment.kv_demand_bytes, capacity_bytes / 4)
         over_bytes = weights.held_bytes + max(kv_bytes, LEAST_KV_SHARE * capacity_bytes) - capacity_bytes
         weights.offloaded = weights.least_offloaded = weights.offloaded_to_free(int(over_bytes))
-    if not take(replica.pools, weights.held_bytes):
+    if not take(pools, weights.held_bytes):
         weights.offloaded = weights.layers
-    replica.stream_bytes = weights.streamed_layers * weights.layer_bytes
+    for group in replica.whole:
+        group.stream_bytes = weights.streamed_layers * weights.layer_bytes

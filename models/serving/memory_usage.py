@@ -39,11 +39,7 @@ class MemoryUsage:
         weights = kv = slack = lent = stranded = unmet = 0
         staging = sum(len(pools) * size_bytes for pools, size_bytes in self._context.in_flight.values())
         unmet_of = {}
-        off: set[Pool] = set()
         for replica in self._replicas:
-            if not replica.is_on:
-                off.update(replica.pools)
-                continue
             ranks, layers = len(replica.gpus), replica.weights
             weights += ranks * (layers.layers - layers.offloaded) * layers.layer_bytes
             buffers = STAGING_BUFFERS if layers.streamed_layers else 0
@@ -56,12 +52,12 @@ class MemoryUsage:
                 unmet_of[replica] = replica.unmet_bytes()
                 unmet += ranks * unmet_of[replica]
         for pool in self._pools:
-            if pool in off:
-                continue
             lent += sum([lease.size_bytes for lease in pool.lent])
+            if not pool.is_on:
+                continue
             wanted_bytes = sum([unmet_of.get(replica, 0) for replica in pool.replicas]) if unmet_of else 0
             stranded += max(pool.free_bytes - wanted_bytes - pool.offer_bytes, 0)
-        idle = [0 if pool in off else pool.free_bytes for pool in self._pools]
+        idle = [pool.free_bytes * pool.is_on for pool in self._pools]
         self._idle_bytes.extend(idle)
         self._rows.extend(
             [self._context.events.now_s, weights, kv, slack, staging, lent, sum(idle), stranded, unmet]

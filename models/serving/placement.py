@@ -1,5 +1,6 @@
 """Which GPUs each replica starts on."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
@@ -19,6 +20,7 @@ Placed = tuple[Deployment, range]
 class Placement:
     placed: list[Placed] = field(default_factory=list)
     unplaced: list[Deployment] = field(default_factory=list)  # a replica each, for which no GPUs had room
+    spares: list[Deployment] = field(default_factory=list)  # they find GPUs when autoscaling starts them
 
 
 @dataclass
@@ -36,9 +38,21 @@ def groups(gpus: int, tp: int) -> list[range]:
 
 def place(usable: Mapping[Deployment, int], policy: ServingPolicy, gpus: int) -> Placement:
     """`usable` has each pool of replicas, with the room on its GPUs. Those that share GPUs have the same."""
-    replicas = [one for one in usable for _ in range(policy.autoscale.max_replicas or one.service.replicas)]
+    most, least = policy.autoscale.max_replicas, policy.autoscale.min_replicas
     if policy.layout == "dedicated":
-        return _dedicate(replicas, policy, gpus, usable)
+        return _dedicate(
+            [one for one in usable for _ in range(most or one.service.replicas)], policy, gpus, usable
+        )
+    replicas = [one for one in usable for _ in range(max(one.service.replicas, least))]
+    placement = _share(replicas, policy, gpus, usable)
+    counts = Counter(deployment for deployment, _ in placement.placed)
+    placement.spares = [one for one, placed in counts.items() for _ in range(placed, most or 0)]
+    return placement
+
+
+def _share(
+    replicas: list[Deployment], policy: ServingPolicy, gpus: int, usable: Mapping[Deployment, int]
+) -> Placement:
     widths, usable_bytes = sorted({deployment.gpus for deployment in usable}), min(usable.values())
     if any(wide % narrow for narrow in widths for wide in widths if narrow < wide):
         raise InputError(
@@ -56,6 +70,7 @@ def place(usable: Mapping[Deployment, int], policy: ServingPolicy, gpus: int) ->
 
 def _colocate(replicas: list[Deployment], policy: ServingPolicy, gpus: int, usable_bytes: int) -> Placement:
     usage, placement, turn = [_Usage() for _ in range(gpus)], Placement(), count()
+    packs = bool(policy.autoscale.max_replicas)
     for deployment in replicas:
         candidates = groups(gpus, deployment.gpus)
         if not policy.coordinated and candidates:
@@ -73,7 +88,7 @@ def _colocate(replicas: list[Deployment], policy: ServingPolicy, gpus: int, usab
             placement.unplaced.append(deployment)
             continue
         if policy.coordinated:
-            candidates.sort(key=lambda group: _crowding(usage, group, deployment, usable_bytes))
+            candidates.sort(key=lambda group: _crowding(usage, group, deployment, usable_bytes, packs))
         placement.placed.append((deployment, candidates[0]))
         for gpu in candidates[0]:
             usage[gpu].compute += deployment.compute_load
@@ -102,12 +117,17 @@ def _has_room(usage: list[_Usage], group: range, deployment: Deployment, usable_
 
 
 def _crowding(
-    usage: list[_Usage], group: range, deployment: Deployment, usable_bytes: int
-) -> tuple[int, bool, float]:
-    """Lower is better: apart from the tenant's other replicas, under the load limit, and least loaded."""
+    usage: list[_Usage], group: range, deployment: Deployment, usable_bytes: int, packs: bool
+) -> tuple[int, bool, int, float]:
+    """Lower is better: apart from the tenant's other replicas, under the load limit, and least loaded.
+
+    Where unused GPUs cost nothing it `packs`, and takes new ones only when the others are full.
+    """
     compute = max(usage[gpu].compute for gpu in group) + deployment.compute_load
     demand_bytes = (
         max(usage[gpu].demand_bytes for gpu in group) + deployment.weight_bytes + deployment.kv_demand_bytes
     )
     siblings = usage[group[0]].tenants.count(deployment.tenant)
-    return siblings, compute > MOST_LOAD, max(compute, demand_bytes / usable_bytes)
+    is_full = compute > MOST_LOAD or (packs and demand_bytes > usable_bytes)
+    opened = sum(not usage[gpu].tenants for gpu in group) if packs and not is_full else 0
+    return siblings, is_full, opened, max(compute, demand_bytes / usable_bytes)

@@ -27,6 +27,7 @@ class Router:
         self._output_tokens: list[int] = requests.output_tokens.tolist()
         self._pause_s: list[float] = [] if requests.pause_s is None else [*requests.pause_s.tolist(), np.nan]
         self._slots = {one: AdapterSlots(context, one, one.adapters) for one in replicas if one.adapters}
+        self._shares_memory = context.policy.shared_pool and context.policy.layout != "dedicated"
         self.on_idle: Callable[[Replica], None] | None = None
         self.open_requests = len(requests)  # neither finished nor rejected
         self._thinking = 0  # chats between two turns
@@ -93,6 +94,23 @@ class Router:
         pool = self.pools[self._tenant[index]]
         self._deliver(pool, index, self._output_tokens[index], self._context.log.replica)
 
+    def deal_again(self, pool: LeastLoaded) -> None:
+        """Requests that have not begun, as from a queue that a gateway keeps in front of the replicas."""
+        log, unbegun = self._context.log, []
+        for replica in pool.replicas:
+            if replica.adapters:
+                unbegun += (slotless := self._slots[replica].withdraw())
+                replica.load -= len(slotless)
+            queued = {one: None for one in replica.waiting if one.preempted_s is None}
+            replica.waiting = deque(one for one in replica.waiting if one not in queued)
+            self.left(replica, list(queued))
+            self._context.rounds.wake(replica.gpus)
+            unbegun += queued
+        pool.forget_queues()
+        chosen = log.prefill_replica if pool.replicas[0].hands_on else log.replica
+        for request in sorted(unbegun, key=lambda one: one.index):
+            self._deliver(pool, request.index, request.remaining, chosen)
+
     def _arrive(self) -> None:
         events, start_s, at = self._context.events, self._start_s, self._next
         while at < len(start_s):
@@ -140,12 +158,20 @@ class Router:
         return False
 
     def _enter_pools(self, index: int, tenant: int) -> bool:
-        """In SGLang the decode replica takes the prompt's blocks first. In the others it pulls afterwards."""
+        """In SGLang the decode replica takes the prompt's blocks first. In the others it pulls afterwards.
+
+        So it does where memory is shared, since empty blocks would keep the prefill replica from its own.
+        """
         inputs = self._input_tokens[index]
-        able = self.pools[tenant].first_able(inputs + self._output_tokens[index] - 1)
-        if not able or not self.prefill_pools[tenant].first_able(inputs):
+        tokens = inputs + self._output_tokens[index] - 1
+        decode, prefill = self.pools[tenant].first_able(tokens), self.prefill_pools[tenant].first_able(inputs)
+        if not (decode and prefill):
             return False
-        (self.send_to_decode if able.deployment.decode_reserve_tokens else self.send_to_prefill)(index)
+        is_pushed = decode.deployment.decode_reserve_tokens and not self._shares_memory
+        later, tokens = (prefill, inputs) if is_pushed else (decode, tokens)
+        if tokens > later.longest_tokens:  # so that no move takes its room before it comes
+            later.longest_tokens = tokens
+        (self.send_to_decode if is_pushed else self.send_to_prefill)(index)
         return True
 
     def _deliver(self, pool: LeastLoaded, index: int, outputs: int, chosen: list[int]) -> bool:

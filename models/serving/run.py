@@ -115,12 +115,13 @@ def cluster_gpus(scenario: Scenario, services: list[Service]) -> int:
     """A lone model gets the GPUs of its replicas, unless its policy can use all of `topology.gpus`."""
     policy = scenario.serving_policy
     own_gpus = sum(fleet_gpus(service, policy.autoscale.max_replicas) for service in services)
-    if workload_of(scenario).tenants and not policy.autoscale.max_replicas:
+    # A replica that autoscaling stops gives up its GPUs, and idle ones don't run just to lend.
+    is_scaled = bool(policy.autoscale.max_replicas)
+    if workload_of(scenario).tenants and not (is_scaled and policy.layout == "dedicated"):
         gpus = scenario.topology.gpus
     else:
-        gpus = max(
-            own_gpus, scenario.topology.gpus if policy.offload == "peer" or policy.layout == "wide" else 0
-        )
+        uses_all = policy.layout == "wide" or (policy.offload == "peer" and not is_scaled)
+        gpus = max(own_gpus, scenario.topology.gpus * uses_all)
     most = max(gpus, own_gpus)
     if most > MAX_GPUS:
         raise InputError(
@@ -142,12 +143,14 @@ def prepare(scenario: Scenario, traffic: OfferedLoad, jump: bool = True) -> Serv
     if workload.phase == "prefill":  # a request ends with its first token
         requests = replace(requests, output_tokens=np.ones_like(requests.output_tokens))
     deployments = deploy(scenario, traffic.services, traffic.forecast or requests)
-    usable = usable_bytes(scenario, deployments)
+    is_apart = policy.layout == "dedicated"
+    usable = usable_bytes(scenario, deployments if is_apart else _pools(deployments))
     own_usable = dict.fromkeys(deployments, usable)
     if prefill_pools := [one.prefill for one in deployments if one.prefill]:
-        own_usable = dict.fromkeys(prefill_pools, usable_bytes(scenario, prefill_pools)) | own_usable
+        prefill_usable = usable_bytes(scenario, prefill_pools) if is_apart else usable
+        own_usable = dict.fromkeys(prefill_pools, prefill_usable) | own_usable
     placement = place(own_usable, policy, gpus)
-    replicas, pools = lay_out(placement.placed, policy, gpus, usable, own_usable)
+    replicas, pools = lay_out(placement.placed, policy, gpus, usable, own_usable, placement.spares)
     cluster = ServingCluster(
         replicas,
         pools,

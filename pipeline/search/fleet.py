@@ -182,7 +182,7 @@ def _autoscaled(
     if (needed := max(max(one.replicas, one.prefill_replicas) for one in services)) > most:
         advice = f"A pool needs {needed} replicas. Raise serving_policy.autoscale.max_replicas from {most}."
         return {"autoscaled": None, "warnings": [*warnings, advice]}
-    scaling = scenario.changed(plan=run.scenario.plan)
+    scaling = scenario.changed(plan=run.scenario.plan, topology=run.scenario.topology)
     scaled = simulate(scaling, OfferedLoad(services, _traffic(scenario, catalogue)[0].requests))
     summary = summarise(scaled)
     attainment = summary["worst_tenant_slo_attainment"]

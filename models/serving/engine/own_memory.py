@@ -35,7 +35,7 @@ class OwnPool(Pool):
     def __init__(self, pool: Pool, kv: KvCache) -> None:
         self.gpu, self.capacity_bytes, self.replicas = pool.gpu, pool.capacity_bytes, pool.replicas
         self.lent, self.incoming_bytes, self.headroom_bytes, self.offer_bytes = [], 0, 0, 0
-        self._kv, self._room_bytes = kv, pool.free_bytes
+        self._kv, self._room_bytes, self.is_on = kv, pool.free_bytes, True
 
     @property
     def free_bytes(self) -> int:  # type: ignore[override]

@@ -29,6 +29,7 @@ class Pool:
     incoming_bytes: int = 0  # held now, but freed when transfers under way end
     headroom_bytes: int = 0
     offer_bytes: int = 0
+    is_on: bool = True  # under autoscaling, only while its GPU has a replica
 
 
 @dataclass(slots=True, eq=False)
@@ -175,6 +176,7 @@ class Replica:
     blocked: bool = False  # the head of the queue lacks only memory
     awaits_memory: bool = False  # and that memory is on its way
     paused: bool = False
+    untaken_tokens: int = 0  # of the prompts that it has computed, and no decode replica has taken blocks for
 
     # The iteration under way. Its time is first_s, plus growth_s for each time that it has repeated.
     iterating: bool = False
@@ -205,6 +207,19 @@ class Replica:
     iterations: int = 0
     stall_s: float = 0.0
     prefill_s: float = 0.0
+
+    @property
+    def whole(self) -> list[Replica]:
+        """All of the replica's attention groups. They have one `weights`, and so move and sleep as one."""
+        return self.team or [self]
+
+    @property
+    def whole_load(self) -> int:
+        return sum([group.load for group in self.team]) or self.load
+
+    @property
+    def span_pools(self) -> list[Pool]:
+        return [pool for group in self.team for pool in group.pools] or self.pools
 
     def blocks_for(self, tokens: int) -> int:
         batch = self.batch

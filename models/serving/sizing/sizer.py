@@ -98,7 +98,10 @@ class Sizer:
 
     def _multiplied(self, service: Service, factor: int) -> Service:
         is_pinned = bool(choices_of(self._scenario, service, "replicas"))
-        return service if is_pinned else replace(service, replicas=factor * service.replicas)
+        prefills = service.prefill_replicas * (1 if self._scenario.plan.prefill.replicas else factor)
+        return replace(
+            service, replicas=service.replicas * (1 if is_pinned else factor), prefill_replicas=prefills
+        )
 
     def _size_shared(self, services: list[Service]) -> None:
         alone_gpus = sum(map(fleet_gpus, services))
@@ -123,7 +126,7 @@ class Sizer:
             return service
         policy = self._scenario.serving_policy.changed(layout="dedicated", migration=lenders)
         scenario = self._scenario.changed(serving_policy=policy)
-        # A tenant has no keys for pools, groups or stages, and they don't go with every way of sharing.
+        # A tenant has no keys for pools, groups or stages. With it, or with sharing, `plan` must ask.
         asked = self._scenario.serving_policy
         is_free = whole and asked.layout == "dedicated" and asked.offload == "none" and not asked.migration
         survey = Survey(scenario, service, draws, lenders, is_free)

@@ -31,6 +31,13 @@ class AdapterSlots:
         if not self._users[adapter]:
             self._give_slots()
 
+    def withdraw(self) -> list[Request]:
+        """Give up the requests whose adapters have no slot."""
+        slotless = [adapter for adapter in self._awaiting_load if adapter not in self._is_loaded]
+        for adapter in slotless:
+            del self._users[adapter]
+        return [request for adapter in slotless for request in self._awaiting_load.pop(adapter)]
+
     def _give_slots(self) -> None:
         for adapter in (one for one in self._awaiting_load if one not in self._is_loaded):
             if len(self._is_loaded) == self._context.policy.max_adapters:

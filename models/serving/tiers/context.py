@@ -19,17 +19,16 @@ class Context:
     rounds: Rounds
     links: Links
     lending: Lending
-    # Bytes that a moving replica holds in each pool of its other home.
+    # Bytes that a moving replica, or each of its groups, holds in each pool of its other home.
     in_flight: dict[Replica, tuple[list[Pool], int]] = field(default_factory=dict)
 
     def restream(self, replica: Replica) -> None:
         """Follow a change in what the replica keeps off its GPUs."""
-        weights, kv = replica.weights, replica.kv
-        replica.stream_bytes = (
-            weights.streamed_layers * weights.layer_bytes + kv.remote_blocks * kv.block_bytes
-        )
+        weights_bytes = replica.weights.streamed_layers * replica.weights.layer_bytes
+        for group in replica.whole:
+            group.stream_bytes = weights_bytes + group.kv.remote_blocks * group.kv.block_bytes
         self.links.refresh()
-        self.rounds.wake(replica.gpus)
+        self.rounds.wake(replica.span)
 
     def record(self, replica: Replica, kind: str, size_bytes: int, migration: bool = False) -> None:
         self.log.moves.append(Move(self.events.now_s, replica.index, kind, size_bytes, migration))

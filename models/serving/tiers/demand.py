@@ -1,7 +1,7 @@
 """Each replica's recent demand, smoothed over the controller's ticks."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rackcast.models.serving.deployment import compute_load
 from rackcast.models.serving.engine.replica import Replica
@@ -38,7 +38,18 @@ class MemoryDemand:
         )
         self.kv_blocks.append(replica.kv.blocks)
         self._totals = replica.prefill_s, replica.stall_s, replica.iterations
-        decode_s, slo_tpot_s = replica.decode_s(), replica.deployment.service.slo_tpot_s
+        decode_s = 0.0 if replica.role == "prefill" else replica.decode_s()
+        slo_tpot_s = replica.deployment.service.slo_tpot_s
         self.peak_kv_bytes = max(self.kv_blocks) * replica.kv.block_bytes
         self.turn_s = self.active_share * decode_s
         self.compute_load = compute_load(self.prefill_share, self.active_share, decode_s, slo_tpot_s)
+
+
+def together(groups: list[MemoryDemand]) -> MemoryDemand:
+    """Attention groups have their own requests, and all take the time of the busiest."""
+    return replace(
+        max(groups, key=lambda one: one.compute_load),
+        running=sum(one.running for one in groups),
+        queue=sum(one.queue for one in groups),
+        peak_kv_bytes=max(one.peak_kv_bytes for one in groups),
+    )

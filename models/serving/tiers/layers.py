@@ -1,4 +1,7 @@
-"""Moving a replica's layers out of and into its own HBM: reserve, copy, switch between iterations, free."""
+"""Moving a replica's layers out of and into its own HBM: reserve, copy, switch between iterations, free.
+
+Attention groups need each other's experts, so all of a replica's ranks move the same layers at once.
+"""
 
 from rackcast.models.parallel.paths import HOST
 from rackcast.models.serving.engine.replica import Lease, Replica, expect, take
@@ -16,12 +19,12 @@ class LayerMover:
         """What each of so many further offloaded layers would add to the slowest rank's streaming."""
         links, layer_bytes = self._context.links, replica.weights.layer_bytes
         slowest = [0.0] * layers
-        for gpu in replica.gpus:
+        for gpu in replica.span:
             lenders = self._context.lending.lenders(replica, gpu, layer_bytes)
             sources = [
                 pool.gpu
                 for pool in lenders
-                for _ in range(pool.offer_bytes // len(replica.gpus) // layer_bytes)
+                for _ in range(pool.offer_bytes // len(replica.span) // layer_bytes)
             ]
             sources = (sources + [HOST] * layers)[:layers]
             time_s = {}
@@ -55,17 +58,18 @@ class LayerMover:
         promised_bytes = 0 if migration else freed_bytes
         leases = [
             lease
-            for gpu in replica.gpus
-            for lease in context.lending.borrow(replica, gpu, weights.layer_bytes, lent_layers, "weights")
+            for group, gpu in ranks_of(replica)
+            for lease in context.lending.borrow(group, gpu, weights.layer_bytes, lent_layers, "weights")
         ]
-        weights.moving = True
-        replica.paused = offloaded == weights.layers
-        expect(replica.pools, promised_bytes)
+        weights.moving, pools = True, replica.span_pools
+        for group in replica.whole:
+            group.paused = offloaded == weights.layers
+        expect(pools, promised_bytes)
 
         def switch() -> None:
             _activate(leases)
-            expect(replica.pools, -promised_bytes)
-            take(replica.pools, -freed_bytes)
+            expect(pools, -promised_bytes)
+            take(pools, -freed_bytes)
             self._finish(replica, offloaded, kind, migration)
 
         if leases:
@@ -80,16 +84,16 @@ class LayerMover:
         """Bring layers home, those on the host first. False if there is no room for them."""
         context, weights = self._context, replica.weights
         extra_bytes = weights.local_bytes(offloaded) - weights.held_bytes
-        if not take(replica.pools, extra_bytes):
+        if not take(replica.span_pools, extra_bytes):
             return False
         weights.moving, weights.reserved_bytes = True, extra_bytes
         legs: list[Leg] = []
         emptied: list[Lease] = []
-        for gpu in replica.gpus:
+        for group, gpu in ranks_of(replica):
             left_bytes = (weights.offloaded - offloaded) * weights.layer_bytes
-            legs.append((HOST, gpu, min(left_bytes, host_bytes(replica, gpu))))
+            legs.append((HOST, gpu, min(left_bytes, host_bytes(group, gpu))))
             left_bytes -= legs[-1][2]
-            for lease in weight_leases(replica, gpu):
+            for lease in weight_leases(group, gpu):
                 if left_bytes > 0:
                     emptied.append(
                         part := lease
@@ -115,9 +119,9 @@ class LayerMover:
         context, weights = self._context, replica.weights
         leases = [
             lease
-            for gpu in replica.gpus
+            for group, gpu in ranks_of(replica)
             for lease in context.lending.borrow(
-                replica, gpu, weights.layer_bytes, host_bytes(replica, gpu) // weights.layer_bytes, "weights"
+                group, gpu, weights.layer_bytes, host_bytes(group, gpu) // weights.layer_bytes, "weights"
             )
         ]
 
@@ -135,11 +139,17 @@ class LayerMover:
 
     def _finish(self, replica: Replica, offloaded: int, kind: str, migration: bool) -> None:
         weights = replica.weights
-        moved_bytes = abs(offloaded - weights.offloaded) * weights.layer_bytes * len(replica.gpus)
+        moved_bytes = abs(offloaded - weights.offloaded) * weights.layer_bytes * len(replica.span)
         weights.offloaded, weights.moving, weights.moved_s = offloaded, False, self._context.events.now_s
-        replica.paused = False
+        for group in replica.whole:
+            group.paused = False
         self._context.record(replica, kind, moved_bytes, migration)
         self._context.restream(replica)
+
+
+def ranks_of(replica: Replica) -> list[tuple[Replica, int]]:
+    """Each GPU of the whole replica, after the attention group that it serves."""
+    return [(group, gpu) for group in replica.whole for gpu in group.gpus]
 
 
 def weight_leases(replica: Replica, gpu: int) -> list[Lease]:

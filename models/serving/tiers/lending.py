@@ -24,14 +24,14 @@ class Lending:
             pool.headroom_bytes = max(int(LEAST_HEADROOM_SHARE * pool.capacity_bytes), _largest_rise(recent))
             # Memory that was freed by borrowing is never lent on.
             needy = any(replica.blocked or replica.stream_bytes for replica in pool.replicas)
-            pool.offer_bytes = 0 if needy else max(0, pool.free_bytes - pool.headroom_bytes)
+            pool.offer_bytes = 0 if needy or not pool.is_on else max(0, pool.free_bytes - pool.headroom_bytes)
 
     def lenders(self, replica: Replica, gpu: int, least_bytes: int) -> list[Pool]:
         """The pools that offer this much and beat the host, nearest first and then by spare egress."""
         paths, host_s = self._links.paths, self._links.paths.prices["host"].time_s(least_bytes)
         found = []
         for pool in self.pools:
-            if pool.offer_bytes >= least_bytes and pool.gpu not in replica.gpus:
+            if pool.offer_bytes >= least_bytes and pool.gpu not in replica.span:
                 price = paths.prices.get(paths.tier(pool.gpu, gpu))
                 if price and price.time_s(least_bytes) < host_s:
                     found.append(pool)

@@ -215,7 +215,7 @@ class Links:
     def _streams(self) -> list[LinkFlow]:
         flows: dict[tuple[int, Tier], LinkFlow] = {}
         for replica in self._replicas:
-            if replica.stream_bytes and replica.load:
+            if replica.stream_bytes and replica.whole_load:
                 for source, gpu, size_bytes in streamed_legs(replica):
                     flow = flows.setdefault((gpu, self.paths.tier(source, gpu)), LinkFlow((), (gpu,)))
                     flow.links = tuple(dict.fromkeys(flow.links + self.paths.links(source, gpu)))

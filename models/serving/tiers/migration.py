@@ -7,7 +7,7 @@ from rackcast.models.serving.engine.replica import STAGING_BUFFERS, Pool, Replic
 from rackcast.models.serving.placement import MOST_LOAD, groups
 from rackcast.models.serving.tiers import replica_migration
 from rackcast.models.serving.tiers.context import Context
-from rackcast.models.serving.tiers.demand import MemoryDemand
+from rackcast.models.serving.tiers.demand import MemoryDemand, together
 from rackcast.models.serving.tiers.pressure import Pressure
 
 # All assumed.
@@ -54,7 +54,7 @@ class Migration:
         worthwhile = [
             (replica, proposal)
             for replica in self._demand
-            if not replica.weights.moving
+            if replica.is_on and not replica.weights.moving
             for proposal in self._proposals(replica)
             if proposal.benefit_s > BENEFIT_OVER_COST * proposal.cost_s
         ]
@@ -65,24 +65,26 @@ class Migration:
             gpus_free = not any(other.weights.moving for other in replica.neighbours)
             if settled and gpus_free and self._streaks[replica, proposal.kind] >= TICKS_IN_FAVOUR:
                 proposal.act()
-                self._streaks = {
-                    key: n for key, n in self._streaks.items() if key[0] not in replica.neighbours
-                }
+                near = _groups_near(replica)
+                self._streaks = {key: n for key, n in self._streaks.items() if key[0] not in near}
                 return  # the other proposals were priced without this move
 
     def _proposals(self, replica: Replica) -> Iterator[Proposal]:
-        weights = replica.weights
+        weights, is_first = replica.weights, replica is replica.whole[0]
         if self._context.policy.offload != "none" and not weights.asleep:
             if replica.blocked:
                 yield from self._demotion(replica)
-            elif weights.offloaded > weights.least_offloaded:
+            elif is_first and weights.offloaded > weights.least_offloaded:
                 yield from self._promotion(replica)
-        if self._context.policy.shared_pool and not weights.least_offloaded and self._is_crowded(replica):
+        may_move = is_first and self._context.policy.shared_pool and not weights.least_offloaded
+        if may_move and self._is_crowded(replica):
             yield from self._best_home(replica)
 
     def _promotion(self, replica: Replica) -> Iterator[Proposal]:
-        weights, demand = replica.weights, self._demand[replica]
-        room_bytes = min(self._room_bytes(pool) for pool in replica.pools)
+        if any(group.blocked for group in replica.team):
+            return
+        weights, demand = replica.weights, self._of_whole(replica)
+        room_bytes = min(self._room_bytes(pool) for pool in replica.span_pools)
         for offloaded in (weights.least_offloaded, *range(STAGING_BUFFERS + 1, weights.offloaded)):
             extra_bytes = weights.local_bytes(offloaded) - weights.held_bytes
             if offloaded >= weights.least_offloaded and extra_bytes <= room_bytes:
@@ -104,9 +106,7 @@ class Migration:
         if not running or max(_occupancy(pool) for pool in replica.pools) < DEMOTE_OCCUPANCY:
             return
         costs, context_tokens = replica.deployment.costs, replica.batch.context_tokens / running
-        others = [
-            self._demand[other] for other in replica.neighbours if other not in (replica, *replica.team)
-        ]
+        others = [self._of_whole(other) for other in replica.neighbours if other is not replica.whole[0]]
         others_s = sum(other.turn_s for other in others)
         round_s = max(replica.decode_s(), replica.stream_s) + others_s
         longest_s = (MOST_LOAD - demand.prefill_share) * replica.deployment.service.slo_tpot_s
@@ -134,10 +134,17 @@ class Migration:
             lambda: self._mover.demote(replica, target, "demote", migration=True),
         )
 
+    def _of_whole(self, replica: Replica) -> MemoryDemand:
+        return (
+            together([self._demand[group] for group in replica.team])
+            if replica.team
+            else self._demand[replica]
+        )
+
     def _is_crowded(self, replica: Replica) -> bool:
-        if len(replica.neighbours) < 2 or (replica.weights.asleep and not replica.load):
+        if len(replica.neighbours) < 2 or (replica.weights.asleep and not replica.whole_load):
             return False
-        here = [self._demand[other] for other in replica.neighbours]
+        here = [self._of_whole(other) for other in replica.neighbours]
         if sum([demand.queue for demand in here]) > QUEUE_THAT_MATTERS:
             return True
         return sum([demand.compute_load for demand in here if demand.active_share > 0.01]) > MOST_LOAD
@@ -147,10 +154,10 @@ class Migration:
             self._homes[tp] = []
             for group in groups(len(self._pools), tp):
                 pools = self._pools[group.start : group.stop]
-                there = [
-                    self._demand[one] for one in dict.fromkeys(r for pool in pools for r in pool.replicas)
-                ]
-                if not any(one.replica.weights.moving or one.queue > QUEUE_THAT_MATTERS for one in there):
+                firsts = dict.fromkeys(one.whole[0] for pool in pools for one in pool.replicas)
+                there = [self._of_whole(one) for one in firsts]
+                is_busy = any(one.replica.weights.moving or one.queue > QUEUE_THAT_MATTERS for one in there)
+                if not is_busy and all(pool.is_on for pool in pools):
                     room_bytes = min(map(self._room_bytes, pools))
                     cold_bytes = min(map(self._pressure.cold_bytes, pools))
                     load = sum(one.compute_load for one in there)
@@ -159,7 +166,7 @@ class Migration:
 
     def _can_host(self, home: Home, replica: Replica) -> bool:
         """A replica that can't wake where it is may push out cold weights. Any other needs free room."""
-        demand, paths, gpu = self._demand[replica], self._context.links.paths, home.pools[0].gpu
+        demand, paths, gpu = self._of_whole(replica), self._context.links.paths, home.pools[0].gpu
         if gpu == replica.gpus[0] or paths.tier(replica.gpus[0], gpu) not in paths.prices:
             return False
         if home.residents and home.compute_load + demand.compute_load > MOST_LOAD:
@@ -171,10 +178,10 @@ class Migration:
 
     def _best_home(self, replica: Replica) -> Iterator[Proposal]:
         """The GPUs that already hold most of its weights are the cheapest to move to."""
-        if homes := [home for home in self._calm_homes(len(replica.gpus)) if self._can_host(home, replica)]:
-            demand = self._demand[replica]
-            here = [self._demand[other] for other in replica.neighbours if other is not replica]
-            unmet_bytes = sum(other.unmet_bytes() for other in replica.neighbours)
+        if homes := [home for home in self._calm_homes(len(replica.span)) if self._can_host(home, replica)]:
+            demand = self._of_whole(replica)
+            here = [self._of_whole(other) for other in replica.neighbours if other is not replica]
+            unmet_bytes = sum(max(map(Replica.unmet_bytes, other.whole)) for other in replica.neighbours)
             relieved = min((replica.weights.held_bytes + demand.peak_kv_bytes) / max(unmet_bytes, 1), 1.0)
             saved = demand.queue + relieved * sum(other.queue for other in here) + _delay(demand, here)
             moves = (
@@ -188,13 +195,11 @@ class Migration:
             paths.price(source, to).time_s(size)
             for source, to, size in replica_migration.weight_legs(replica, pools)
         )
-        pause_s = (
-            paths.price(replica.gpus[0], pools[0].gpu).time_s(replica.kv.held_bytes) + replica.decode_s()
-        )
+        kv_s = paths.price(replica.gpus[0], pools[0].gpu).time_s(replica_migration.kv_bytes(replica))
         return Proposal(
             "rehome",
             HORIZON_S * saved * replica_migration.can_migrate(context, replica, pools),
-            copy_s + pause_s * len(replica.running),
+            copy_s + (kv_s + replica.decode_s()) * sum(len(group.running) for group in replica.whole),
             lambda: replica_migration.migrate_replica(context, self._pressure, replica, pools),
         )
 
@@ -203,6 +208,10 @@ class Migration:
         kv_bytes = sum(replica.kv.held_bytes for replica in pool.replicas)
         peak_bytes = sum(self._demand[replica].peak_kv_bytes for replica in pool.replicas)
         return pool.free_bytes + kv_bytes - peak_bytes / PROMOTE_OCCUPANCY
+
+
+def _groups_near(replica: Replica) -> set[Replica]:
+    return {group for other in replica.neighbours for group in other.whole}
 
 
 def _occupancy(pool: Pool) -> float:

@@ -2,8 +2,9 @@
 
 from rackcast.models.parallel.paths import HOST
 from rackcast.models.serving.engine.replica import Pool, Replica, take
-from rackcast.models.serving.layout import most_tokens, set_room
+from rackcast.models.serving.layout import gpus_of, move_in, move_out, pools_by_group, reset_rooms, still_fit
 from rackcast.models.serving.tiers.context import Context
+from rackcast.models.serving.tiers.layers import ranks_of
 from rackcast.models.serving.tiers.links import Leg
 from rackcast.models.serving.tiers.pressure import Pressure
 
@@ -11,8 +12,8 @@ from rackcast.models.serving.tiers.pressure import Pressure
 def leased_bytes(replica: Replica, pools: list[Pool]) -> int:
     """The weights that are there already, on the rank that has least."""
     return min(
-        sum(lease.size_bytes for lease in replica.leases if lease.lender is pool and lease.gpu == gpu)
-        for gpu, pool in zip(replica.gpus, pools, strict=True)
+        sum(lease.size_bytes for lease in group.leases if lease.lender is pool and lease.gpu == gpu)
+        for (group, gpu), pool in zip(ranks_of(replica), pools, strict=True)
     )
 
 
@@ -22,23 +23,24 @@ def weight_legs(replica: Replica, pools: list[Pool]) -> list[Leg]:
     away_bytes = weights.offloaded * weights.layer_bytes - leased_bytes(replica, pools)
     return [
         leg
-        for gpu, pool in zip(replica.gpus, pools, strict=True)
+        for gpu, pool in zip(replica.span, pools, strict=True)
         for leg in ((gpu, pool.gpu, resident_bytes), (HOST, pool.gpu, away_bytes))
     ]
 
 
+def kv_bytes(replica: Replica) -> int:
+    """On a rank of its fullest attention group."""
+    return max(group.kv.held_bytes for group in replica.whole)
+
+
 def can_migrate(context: Context, replica: Replica, pools: list[Pool]) -> bool:
     """Nothing of its KV may be elsewhere, and every request accepted on either side must still fit."""
-    if replica.kv.remote_blocks or replica.returning or any(request.computed for request in replica.waiting):
-        return False
-    if any(lease.state != "active" for lease in replica.leases):
-        return False
-    policy, weight_bytes = context.policy, replica.deployment.weight_bytes
-    return replica.longest_tokens <= most_tokens(replica, pools, policy) and all(
-        other.longest_tokens <= most_tokens(other, other.pools, policy, weight_bytes)
-        for pool in pools
-        for other in pool.replicas
-    )
+    for group in replica.whole:
+        if group.kv.remote_blocks or group.returning or any(request.computed for request in group.waiting):
+            return False
+        if any(lease.state != "active" for lease in group.leases):
+            return False
+    return still_fit(replica, pools, context.policy)
 
 
 def migrate_replica(context: Context, pressure: Pressure, replica: Replica, pools: list[Pool]) -> None:
@@ -54,55 +56,50 @@ def migrate_replica(context: Context, pressure: Pressure, replica: Replica, pool
     def switch() -> None:
         for pool in pools:
             context.rounds.settle(pool.gpu)
-        context.rounds.wake(_gpus(pools))
+        context.rounds.wake(gpus_of(pools))
         del context.in_flight[replica]
         take(pools, -reserved_bytes)
-        need_bytes = replica.deployment.weight_bytes + replica.kv.held_bytes - leased_bytes(replica, pools)
-        if can_migrate(context, replica, pools) and all(pool.free_bytes >= need_bytes for pool in pools):
+        need_bytes = replica.deployment.weight_bytes + kv_bytes(replica) - leased_bytes(replica, pools)
+        has_room = all(pool.is_on and pool.free_bytes >= need_bytes for pool in pools)
+        if has_room and can_migrate(context, replica, pools):
             _switch(context, replica, pools)
         else:
             replica.weights.moving, replica.weights.moved_s = False, context.events.now_s
 
+    # The last group is the last to end an iteration.
     context.links.copy(
-        weight_legs(replica, pools), lambda: context.rounds.at_boundary(replica, switch), urgent=False
+        weight_legs(replica, pools),
+        lambda: context.rounds.at_boundary(replica.whole[-1], switch),
+        urgent=False,
     )
 
 
 def _switch(context: Context, replica: Replica, pools: list[Pool]) -> None:
-    weights, kv_bytes = replica.weights, replica.kv.held_bytes
-    old_gpus, old_pools = replica.gpus, replica.pools
-    while replica.leases:
-        context.lending.close(replica.leases[-1])
+    weights, old_gpus, old_pools = replica.weights, replica.span, replica.span_pools
+    for group in replica.whole:
+        while group.leases:
+            context.lending.close(group.leases[-1])
     take(old_pools, -weights.held_bytes)
     weights.offloaded = 0
-    take(pools, weights.held_bytes + kv_bytes)
-    context.in_flight[replica] = (old_pools, kv_bytes)
-    for old, new in zip(old_pools, pools, strict=True):
-        old.replicas.remove(replica)
-        new.replicas.append(replica)
-    context.rounds.unseat(replica)
-    replica.gpus, replica.pools, replica.kv.pools, replica.paused = _gpus(pools), pools, pools, True
-    replica.span = replica.gpus
-    if replica.cache:
-        replica.cache.idle.trim(0)
-    context.rounds.seat(replica)
-    for other in (other for pool in old_pools + pools for other in pool.replicas):
-        set_room(other, context.policy)
+    legs: list[Leg] = []
+    for group, own in pools_by_group(replica, pools):
+        take(own, weights.held_bytes + group.kv.held_bytes)
+        context.in_flight[group], group.paused = (group.pools, group.kv.held_bytes), True
+        legs += [(gpu, pool.gpu, group.kv.held_bytes) for gpu, pool in zip(group.gpus, own, strict=True)]
+    move_out(context.rounds, replica)
+    move_in(context.rounds, replica, pools)
+    reset_rooms(old_pools + pools, context.policy)
     context.restream(replica)
     context.rounds.wake(old_gpus)
 
     def resume() -> None:
-        del context.in_flight[replica]
-        take(old_pools, -kv_bytes)
-        replica.paused, weights.moving, weights.moved_s = False, False, context.events.now_s
+        for group in replica.whole:
+            left, size_bytes = context.in_flight.pop(group)
+            take(left, -size_bytes)
+            group.paused = False
+        weights.moving, weights.moved_s = False, context.events.now_s
         context.record(replica, "rehome", weights.held_bytes * len(pools), migration=True)
         context.rounds.wake(old_gpus)
-        context.rounds.wake(replica.gpus)
+        context.rounds.wake(replica.span)
 
-    context.links.copy(
-        [(old, new, kv_bytes) for old, new in zip(old_gpus, replica.gpus, strict=True)], resume
-    )
-
-
-def _gpus(pools: list[Pool]) -> range:
-    return range(pools[0].gpu, pools[-1].gpu + 1)
+    context.links.copy(legs, resume)

@@ -14,6 +14,9 @@ SURGE = {
     "slo_tpot_ms": 60,
 }
 SCALE = {"max_replicas": 8, "interval_s": 10, "start_s": 15}
+QUICK = {"max_replicas": 8, "interval_s": 5, "start_s": 2}
+QUIET = {"model": "small", "rate_per_s": 0.3, "input_tokens": 50, "output_tokens": 10}
+SHARINGS = ("dedicated", "elastic")
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +79,73 @@ def test_each_pool_follows_its_own_load(ran):
 def test_a_long_silence_takes_no_decisions(ran, table):
     run = ran([SURGE], recorded=table((0, 10, 5), (3e7, 10, 5)), autoscale=SCALE | {"interval_s": 1})
     assert summarise(run)["finished"] == 2
+
+
+@pytest.mark.parametrize("policy", ["static", "elastic", "peer_offload"])
+def test_a_tenant_with_no_neighbour_scales_as_on_dedicated_gpus(ran, policy):
+    apart, shared = (
+        summarise(ran([SURGE], one, 8, workload={"duration_s": 90}, autoscale=SCALE, migration=False))
+        for one in ("dedicated", policy)
+    )
+    for key in ("mean_gpus", "peak_gpus", "replica_starts"):
+        assert shared[key] == pytest.approx(apart[key], rel=1e-3)
+    assert apart["replica_starts"] > 1
+
+
+def test_light_tenants_share_a_gpu_and_a_surge_opens_more_for_a_while(ran):
+    tenants = [QUIET, QUIET, SURGE | {"rate_steps": [(10, 30), (40, 1)], "rate_per_s": 0.5}]
+    apart, shared = (ran(tenants, one, 8, workload={"duration_s": 90}, autoscale=QUICK) for one in SHARINGS)
+    billed = list(shared.cluster.autoscaler.lodging.billed_gpus.values())
+    assert billed[0] == billed[-1] == 1 < max(billed)
+    assert summarise(shared)["mean_gpus"] < summarise(apart)["mean_gpus"] - 1
+    on = [one for one in shared.cluster.replicas if one.is_on]
+    held_bytes = sum(pool.capacity_bytes - pool.free_bytes for pool in shared.cluster.pools)
+    assert held_bytes == sum(one.deployment.weight_bytes for one in on) == 3 * on[0].deployment.weight_bytes
+
+
+def test_a_replica_that_finds_no_room_is_not_started_and_the_result_says_so(ran):
+    tenants = [SURGE | {"model": "large", "rate_steps": [(0, 8)]}, QUIET | {"model": "large"}]
+    result = summarise(ran(tenants, "elastic", 2, workload={"duration_s": 12}, autoscale=QUICK))
+    assert (result["replica_starts"], result["finished"]) == (0, result["requests"])
+    assert any("no GPU had room" in warning for warning in result["warnings"])
+
+
+def test_a_lender_that_stops_gives_back_what_it_holds(ran):
+    borrower = {
+        "model": "huge",
+        "rate_per_s": 0.3,
+        "input_tokens": 10,
+        "output_tokens": 5,
+        "slo_tpot_ms": 900,
+    }
+    tenants = [borrower | {"slo_ttft_ms": 9000}, QUIET | {"replicas": 3}]
+    run = ran(tenants, workload={"duration_s": 20}, autoscale=QUICK | {"max_replicas": 3}, offload="peer")
+    stopped = {run.cluster.replicas[one].gpus[0] for one in times_s(run, "off")}
+    carried = run.cluster.context.links.carried_bytes
+    assert any(carried["scaleup_out", gpu] for gpu in stopped)
+    assert min(move.time_s for move in run.log.moves if move.kind == "reclaim") == pytest.approx(5, abs=0.5)
+    assert all(pool.free_bytes == pool.capacity_bytes for pool in run.cluster.pools if pool.gpu in stopped)
+    assert np.isfinite(run.log.finish_s).all()
+
+
+def test_a_closed_loop_gets_the_replicas_that_meet_its_targets(ran):
+    tenant, load = SURGE | {"slo_tpot_ms": 30}, {"concurrency": 40, "requests": 1200}
+    scaled = ran([tenant], workload=load, autoscale=QUICK)
+    count = summarise(scaled)["peak_gpus"]
+    fewer = ran([tenant | {"replicas": count - 1}], gpus=8, workload=load)
+
+    def worst_late_tpot_s(run):
+        return np.max(np.subtract(run.log.finish_s, run.log.first_token_s)[-400:-100]) / 39
+
+    assert 1 < count < 8
+    assert worst_late_tpot_s(scaled) <= 0.03 < worst_late_tpot_s(fewer)
+
+
+@pytest.mark.parametrize("more", [{}, {"adapters": 6}], ids=str)
+def test_new_replicas_take_their_part_of_an_offline_queue(ran, more):
+    load = {"offline": True, "requests": 600} | more
+    alone, scaled = (ran([SURGE], workload=load, **one) for one in ({}, {"autoscale": QUICK}))
+    assert len(set(scaled.log.replica)) == summarise(scaled)["peak_gpus"] == 8
+    assert scaled.duration_s < 0.6 * alone.duration_s
+    rows = scaled.stretches
+    assert (rows.tokens - rows.decodes) @ rows.iterations == scaled.requests.input_tokens.sum()

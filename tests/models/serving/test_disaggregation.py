@@ -137,15 +137,7 @@ def test_security_and_the_network_slow_the_transfer(scenario):
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (["plan.prefill.tp=2", "serving_policy=elastic"], "GPUs of its own"),
         (["plan.prefill.tp=2", "workload.phase=decode"], "Drop plan.prefill"),
-        (
-            ["model=qwen3_30b_a3b", "plan.attention_dp=2", "serving_policy=peer_offload"],
-            "each other's experts",
-        ),
-        (["model=qwen3_30b_a3b", "plan.attention_dp=2", "plan.pp=2"], "not modelled together"),
-        (["serving_policy.autoscale.max_replicas=2", "serving_policy=elastic"], "stops whole GPUs"),
-        (["serving_policy.autoscale.max_replicas=2", "workload.concurrency=4"], "follows a rate"),
         (["serving_policy.autoscale.max_replicas=2", "plan.replicas=3"], "starts with 3"),
         (["serving_policy.autoscale.start_s=3"], "switches it on"),
         (["serving_policy.draft.tokens=2"], "needs a method"),

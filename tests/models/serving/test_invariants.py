@@ -55,23 +55,24 @@ SHARING = [
     {"turns": 3, "think_s": 0.3},
     {"turns": 2, "concurrency": 6, "requests": 40},
     {"prefix_hit_rate": 0.5},
+    {"offline": True, "requests": 40},
     {"phase": "decode"},
 ]
-# Each layout, with the policies that it can run under.
 LAYOUTS = {
-    "plain": ({}, POLICIES),
-    "pools": ({"prefill": {"replicas": 1}}, ["dedicated"]),
-    "groups": ({"attention_dp": 2}, ["dedicated", "static", "elastic"]),
-    "pools_of_groups": ({"attention_dp": 2, "prefill": {"replicas": 1, "tp": 1}}, ["dedicated"]),
-    "stages": ({"pp": 2}, POLICIES),
+    "plain": {},
+    "pools": {"prefill": {"replicas": 1}},
+    "groups": {"attention_dp": 2},
+    "pools_of_groups": {"attention_dp": 2, "prefill": {"replicas": 1, "tp": 1}},
+    "stages": {"pp": 2},
+    "stages_of_groups": {"attention_dp": 2, "pp": 2},
 }
 
 
 @st.composite
 def featured(draw, layout):
-    """The arguments of `toy`, with any of the features that go together."""
-    plan, policies = LAYOUTS[layout]
-    tenants, policy = draw(TENANTS)[:3], draw(st.sampled_from(policies))
+    """The arguments of `toy`, with any of the features."""
+    plan, tenants, policy = LAYOUTS[layout], draw(TENANTS)[:3], draw(st.sampled_from(POLICIES[::-1]))
+    tenants[0] |= {"rate_per_s": 5.0}  # so that some request arrives
     if "attention_dp" in plan:
         tenants[0] |= {"model": "moe"}
         tenants = [one | {"tp": 2, "ep": 2} if one["model"] == "moe" else one for one in tenants]
@@ -85,11 +86,10 @@ def featured(draw, layout):
         "preemption": st.just("swap"),
         "reserves_output": st.booleans(),
         "max_adapters": st.just(2),
+        "autoscale": st.just({"max_replicas": 3, "interval_s": 1, "start_s": 1}),
     }
-    if policy == "dedicated" and "concurrency" not in workload:
-        optional["autoscale"] = st.just({"max_replicas": 2, "interval_s": 1, "start_s": 1})
     if policy == "dedicated":
-        optional["offload"] = st.just("host")
+        optional["offload"] = st.sampled_from(["host", "peer"])
     engines = [
         {},
         {"mixes_batches": False, "decode_reserve_tokens": 512, "output_reserve_share": 0.1},
@@ -98,7 +98,7 @@ def featured(draw, layout):
     return {
         "tenants": tenants,
         "policy": policy,
-        "gpus": 12 if policy == "dedicated" else 4,
+        "gpus": 12 if policy == "dedicated" else draw(st.sampled_from([2, 4])) * plan.get("pp", 1),
         "workload": workload | {"adapters": draw(st.sampled_from([0, 0, 3]))},
         "top": {"plan": plan, "software": draw(st.sampled_from(engines)), "seed": draw(st.integers(0, 999))},
         **draw(st.fixed_dictionaries({}, optional=optional)),
@@ -123,6 +123,8 @@ def check_memory(run):
             max(replica.kv.blocks - replica.kv.remote_blocks, 0) * replica.kv.block_bytes
         )
         assert all(lease in lease.lender.lent for lease in replica.leases)
+        assert replica.is_on or not (replica.load or replica.leases or replica.weights.held_bytes)
+        assert not (replica.weights.asleep and (replica.iterating or replica.kv.blocks))
         if replica.stream_bytes:
             assert all(size_bytes > 0 for _, _, size_bytes in streamed_legs(replica))
     lent = [lease for pool in run.cluster.pools for lease in pool.lent if lease.contents != "swapped_kv"]
@@ -218,6 +220,7 @@ def test_with_any_features_memory_adds_up_and_jumps_change_nothing(toy, ran, lay
     assert (history.slack >= 0).all()
     for replica in run.cluster.replicas:
         assert not (replica.kv.blocks or replica.promised_blocks or replica.load or replica.returning)
+        assert not replica.untaken_tokens
         assert not (replica.cache and (replica.cache.pinned or replica.cache.saved_blocks))
     if arguments["policy"] == "dedicated":  # among neighbours, a jump may evict a block a moment later
         stepwise = ran(**arguments, jump=False)

@@ -1,0 +1,1 @@
+"""Replicas that start and stop with the load."""
