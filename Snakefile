@@ -8,6 +8,10 @@ import os
 import sys
 
 from rackcast.models.errors import InputError
+from rackcast.pipeline.process import collect_rarely
+
+collect_rarely()
+
 from rackcast.pipeline.workflow import folder as results_folder
 from rackcast.pipeline.workflow.plan import RunPlan
 from rackcast.pipeline.workflow.run import requested_run

@@ -88,7 +88,7 @@ def _call_snakemake(request: dict[str, Any], folder: Path, options: Sequence[str
     write_text(request_path, json.dumps(request))
     only_shows = _only_shows(options)
     command = [
-        *(sys.executable, "-P", "-m", "snakemake"),
+        *(sys.executable, "-P", "-m", "rackcast.pipeline.workflow.snakemake_main"),
         *(() if only_shows else ("--quiet", "rules", "host")),
         *("--configfile", str(request_path), "--snakefile", str(ROOT / "Snakefile")),
         *(() if "--workflow-profile" in options else ("--workflow-profile", str(ROOT / "profiles/default"))),

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from rackcast.models.errors import InputError
+from rackcast.pipeline.process import collect_rarely
 from rackcast.pipeline.workflow.layout import BAD_INPUT
 
 
@@ -22,6 +23,7 @@ def call(job: Any) -> None:
 
 
 if __name__ == "__main__":
+    collect_rarely()
     call(globals()["snakemake"])
     # One of Arrow's threads can abort Python's shutdown, which would fail a job whose outputs are whole.
     sys.stdout.flush()
