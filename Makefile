@@ -24,10 +24,8 @@ test-slow: $(VENV)/.installed-dev  ## the tests that run whole studies
 docs: $(VENV)/.installed-docs  ## the manual as a site, in build/site
 	$(BIN)/mkdocs build --strict
 
-bench: $(VENV)/.installed-bench  ## every benchmark, beside its peers
-	@failed=0; for script in benchmarks/[a-z]*.py; do \
-		echo "== $$script"; $(BIN)/python $$script || failed=1; \
-	done; exit $$failed
+bench: $(VENV)/.installed-dev  ## the tables of docs/speed.md; BENCH takes names and options
+	$(BIN)/python -m benchmarks $(if $(MIRROR),--mirror "$(MIRROR)") $(BENCH)
 
 calibration: $(VENV)/.installed-dev  ## refits conf/calibration/default
 	$(BIN)/rackcast run experiment=validation
@@ -40,7 +38,7 @@ reference: run  ## refreshes the results, numbers and config keys that the docs 
 
 constraints:  ## pins the newest versions of everything
 	rm -rf build/pins && $(PYTHON) -m venv build/pins
-	build/pins/bin/pip install --quiet --editable ".[dev,bench,docs,slurm]"
+	build/pins/bin/pip install --quiet --editable ".[dev,docs,slurm]"
 	build/pins/bin/pip list --format freeze --exclude rackcast --exclude pip --exclude setuptools > constraints.txt
 
 $(BIN)/python:

@@ -5,7 +5,6 @@ Usage: aiconfigurator_answers.py OUTPUT_JSON [ROWS_JSON]. Without rows, it answe
 
 import json
 import logging
-import resource
 import sys
 from pathlib import Path
 
@@ -31,12 +30,6 @@ CHECKPOINTS = {
 RETYPED = ("llama3_8b", "llama3_70b", "qwen3_32b", "qwen3p5_397b_a17b", "nemotron3_super_120b")
 DENSE = ("llama3_8b", "llama3_70b", "qwen3_32b")
 TYPES = {"bf16": "bfloat16", "fp16": "bfloat16", "fp8": "fp8"}
-
-
-def cpu_s() -> float:
-    """Its search starts other processes."""
-    used = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-    return sum(one.ru_utime + one.ru_stime for one in used)
 
 
 def layout(row: dict, source: str = "", prefix: str = "") -> dict:
@@ -96,6 +89,5 @@ def size() -> dict:
 
 if __name__ == "__main__":
     logging.disable(logging.CRITICAL)
-    started_s = cpu_s()
     found = [answer(row) for row in json.loads(Path(sys.argv[2]).read_text())] if sys.argv[2:] else size()
-    Path(sys.argv[1]).write_text(json.dumps({"answers": found, "cpu_s": cpu_s() - started_s}))
+    Path(sys.argv[1]).write_text(json.dumps(found))

@@ -1,0 +1,1 @@
+"""Rackcast's speed, beside its last release and its peers. Run `python -m benchmarks --help`."""
