@@ -6,4 +6,4 @@ max_sequences: 2048
 block_tokens: 32
 shares_free_memory: true
 reserves_output: true
-blocked_host_ms: 0  # as TensorRT-LLM
+async_scheduling: false  # those run built engines, whose executor has `enableTrtOverlap` off

@@ -11,7 +11,6 @@ from rackcast.models.parallel.shard import ModelShard
 from rackcast.models.rl.job import RlJob
 from rackcast.models.serving.deployment import Deployment, usable_bytes
 from rackcast.models.serving.engine.replica import SLAB_BYTES
-from rackcast.models.serving.operators import reserve_bytes
 from rackcast.models.serving.run import ServingRun, prepare, traffic_of
 from rackcast.models.specs.plan import Plan
 from rackcast.models.specs.scenario import Scenario
@@ -37,7 +36,8 @@ class Replicas:
             precision=settings.engine_precision,
             kv_dtype=settings.kv_dtype,
         )
-        serving = job.scenario.changed(workload=workload, software=job.engine, plan=Plan().changed(tp=tp))
+        server = job.engine.changed(offline_is_library=False)
+        serving = job.scenario.changed(workload=workload, software=server, plan=Plan().changed(tp=tp))
         return prepare(serving, traffic_of(serving, {}))
 
 
@@ -84,7 +84,7 @@ class Engine:
 
     @property
     def reserve_bytes(self) -> int:
-        return reserve_bytes(self.shard, self.deployment.token_budget, self.deployment.max_sequences)
+        return self.deployment.reserve_bytes
 
     @cached_property
     def kv_room_bytes(self) -> float:

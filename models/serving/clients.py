@@ -9,7 +9,10 @@ INSTANT_S = 1e-7  # above the rounding of times
 
 
 def missed_step_s(run: ServingRun) -> Array:
-    """For each request, the iteration that its replica was running when it came; 0 if that was idle."""
+    """For each request, the iteration that its replica was running when it came.
+
+    It is 0 if that was idle, or if the engine plans no batch ahead.
+    """
     rows, log = run.stretches, run.log
     if not len(rows.end_s):
         return np.zeros(len(run.requests))
@@ -23,7 +26,8 @@ def missed_step_s(run: ServingRun) -> Array:
     # A closed loop's client sends as an iteration ends. If others are decoding, the next begins without it.
     has_begun = np.where(rows.first_context_tokens[at] > 0, since_s > -INSTANT_S, since_s > INSTANT_S)
     is_under_way = (rows.replica[at] == replica) & has_begun & (rows.end_s[at] > arrival_s + INSTANT_S)
-    return np.where(is_under_way, rows.busy_s[at] / rows.iterations[at], 0.0)
+    plans_ahead = np.array([one.deployment.plans_ahead for one in run.cluster.replicas])
+    return np.where(is_under_way & plans_ahead[replica], rows.busy_s[at] / rows.iterations[at], 0.0)
 
 
 def front_end_s(run: ServingRun) -> Array:

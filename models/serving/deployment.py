@@ -8,6 +8,7 @@ from rackcast.models.errors import InputError
 from rackcast.models.parallel.shard import ModelShard
 from rackcast.models.security.terms import Terms
 from rackcast.models.serving.costs import IterationCosts, tabulate
+from rackcast.models.serving.engine_defaults import engine_of, group_limits, plans_ahead, static_share
 from rackcast.models.serving.operators import (
     adapter_bytes,
     kv_token_bytes,
@@ -19,19 +20,10 @@ from rackcast.models.serving.operators import (
 from rackcast.models.serving.requests import Requests
 from rackcast.models.serving.tenants import Service, workload_of
 from rackcast.models.specs.scenario import Scenario
-from rackcast.models.specs.software import Software
 from rackcast.models.units import GIB
 
 # Room for bursts: the number of running requests is taken as Poisson, plus this many deviations (assumed).
 BURST_DEVIATIONS = 2
-ENGINE_SETTINGS = (
-    "token_budget",
-    "max_sequences",
-    "block_tokens",
-    "memory_share",
-    "reserves_output",
-    "prefix_cache",
-)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,6 +44,8 @@ class Deployment:
     # Forecasts for one replica, from the tenant's mean rate and lengths.
     compute_load: float
     kv_demand_bytes: float
+    pool: str = "both"  # or `prefill` or `decode`
+    plans_ahead: bool = False
     prefix_cache: bool = True
     splits_prompts: bool = True
     decode_reserve_tokens: int = 0
@@ -68,6 +62,16 @@ class Deployment:
     @property
     def stages(self) -> int:
         return self.service.shard.pp
+
+    @property
+    def batches_in_flight(self) -> int:
+        return self.stages + self.plans_ahead
+
+    @property
+    def reserve_bytes(self) -> int:
+        return reserve_bytes(
+            self.service.shard, self.token_budget, self.max_sequences, self.batches_in_flight
+        )
 
     @property
     def gpus(self) -> int:
@@ -98,33 +102,6 @@ def compute_load(prefill_share: float, active_share: float, decode_s: float, slo
     return prefill_share + active_share * decode_s / slo_tpot_s
 
 
-def engine_of(scenario: Scenario) -> Software:
-    """The engine, with the settings that the policy gives in place of its defaults."""
-    policy = scenario.serving_policy
-    given = {key: value for key in ENGINE_SETTINGS if (value := getattr(policy, key)) is not None}
-    return scenario.software.model_copy(
-        update=given | ({"shares_free_memory": False} if policy.memory_share else {})
-    )
-
-
-def group_limits(scenario: Scenario, shard: ModelShard, pool: str = "both") -> tuple[int, int]:
-    """The tokens in an attention group's iteration, and its running requests.
-
-    With two pools, the policy's budget is the prefill pool's, and its `max_sequences` the decode pool's.
-    """
-    policy, software, groups = scenario.serving_policy, scenario.software, shard.attention_dp
-    sharers = groups if software.divides_limits else 1
-    budget = max((policy.token_budget or software.token_budget) // sharers, shard.verified_tokens)
-    if policy.max_sequences and (pool != "prefill" or not scenario.plan.prefill):
-        sequences = -(-policy.max_sequences // groups)
-    else:
-        usual = (shard.draft and software.speculating_sequences) or software.max_sequences
-        sequences = -(-usual // sharers)
-    if pool == "decode":
-        budget = max(min(budget, software.token_budget), sequences * shard.verified_tokens)
-    return budget, min(sequences, budget // shard.verified_tokens)
-
-
 def deploy(scenario: Scenario, services: list[Service], requests: Requests) -> list[Deployment]:
     engine, tables = engine_of(scenario), cache(partial(tabulate, scenario))
 
@@ -151,6 +128,8 @@ def deploy(scenario: Scenario, services: list[Service], requests: Requests) -> l
             state_blocks=-(-request_state_bytes(shard) // block_bytes),
             compute_load=load,
             kv_demand_bytes=kv_bytes,
+            pool=pool,
+            plans_ahead=plans_ahead(engine, shard),
             prefix_cache=engine.prefix_cache or bool(scenario.serving_policy.host_cache_gib),
             splits_prompts=engine.splits_prompts,
             decode_reserve_tokens=engine.decode_reserve_tokens,
@@ -191,11 +170,11 @@ def usable_bytes(scenario: Scenario, deployments: list[Deployment]) -> int:
                 "Lower it, or raise plan.tp."
             )
         return wanted_bytes
-    held_bytes = max(
-        reserve_bytes(one.service.shard, one.token_budget, one.max_sequences) for one in deployments
-    )
-    held_bytes += int(Terms.of(scenario).keystream_buffer_bytes)
-    engine = engine_of(scenario)
+    engine, keystream_bytes = engine_of(scenario), int(Terms.of(scenario).keystream_buffer_bytes)
+    held_bytes = max(one.reserve_bytes for one in deployments) + keystream_bytes
+    if engine.memory_share is None:
+        share = min(static_share(scenario, one.service.shard, one.pool) for one in deployments)
+        return max(int(min(share * hbm_bytes - keystream_bytes, hbm_bytes - held_bytes)), 0)
     # Among tenants, such an engine is taken to leave as much as it would beside the largest.
     taken_bytes = held_bytes + max(one.weight_bytes for one in deployments)
     shared_bytes = max(hbm_bytes - taken_bytes, 0) if engine.shares_free_memory else hbm_bytes

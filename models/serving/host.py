@@ -20,7 +20,8 @@ def step_added_s(scenario: Scenario) -> float:
     if scenario.serving_policy.one_graph_per_step:
         return terms.graph_step_added_s
     overheads_s = _overheads_s(terms, INPUT_COPIES + SAMPLING_COPIES, INPUT_LAUNCHES + SAMPLING_LAUNCHES)
-    return overheads_s + terms.copies_block * scenario.software.blocked_host_ms * MS
+    software = scenario.software
+    return overheads_s + terms.copies_block * software.async_scheduling * software.blocked_host_ms * MS
 
 
 def guess_added_s(scenario: Scenario) -> float:

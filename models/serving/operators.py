@@ -68,15 +68,15 @@ def request_kv_bytes(shard: ModelShard, tokens: int) -> int:
     return tokens * kv_token_bytes(shard) + request_state_bytes(shard)
 
 
-def reserve_bytes(shard: ModelShard, token_budget: int, max_sequences: int) -> int:
+def reserve_bytes(shard: ModelShard, token_budget: int, max_sequences: int, batches: int = 1) -> int:
     """Activations of the largest iteration: the residual stream and the widest block, or the logits."""
     model, group = shard.model, shard.group
     # An even share of all groups' routed tokens is as many as one group's would be on its own GPUs.
     width = 4 * model.hidden + max(block.inner_width(group) for block, _ in block_counts(model))
     sampled = min(max_sequences * shard.verified_tokens, token_budget)
     logits_bytes = sampled * model.vocab * SAMPLED_LOGIT_BYTES / group.tp
-    # Until its chunk has run, a prompt keeps the tokens that then fall out of its windows.
-    sliding_bytes = token_budget * window_token_bytes(shard)
+    # Until each batch in flight has run, a prompt keeps the tokens that then fall out of its windows.
+    sliding_bytes = batches * token_budget * window_token_bytes(shard)
     return RUNTIME_BYTES + sliding_bytes + ceil(max(token_budget * width * HALF_BYTES, logits_bytes))
 
 

@@ -16,6 +16,7 @@ from rackcast.models.power.steady import Machines, SteadyState
 from rackcast.models.serving import exchanges, host, operators
 from rackcast.models.serving import work as w
 from rackcast.models.serving.drafts import draft_shard, joining_inputs
+from rackcast.models.serving.engine_defaults import plans_ahead
 from rackcast.models.serving.work import Curve, IterationTables, Table, grid
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.serving import EngineFit
@@ -225,6 +226,7 @@ class Pricer:
             1,
             shard.pp * host.step_added_s(self.scenario),
         )
+        layers.table[w.PLANNING] = not plans_ahead(self.scenario.software, shard)
         head[w.SEQUENCES] = sequences
         return IterationTables(
             by_tokens=layers,

@@ -10,7 +10,7 @@ from rackcast.models.specs.model import Quantized, WeightType
 
 KvType = Literal["bf16", "fp16", "fp8"]
 ACCEPTANCE = 0.7  # of each guess, given those before it (assumed)
-# Marks what engines do in code of their own, so that a fit lets them differ twice as much in it.
+# Marks what engines do in code of their own, and so may differ in. They share the other values.
 BY_ENGINE: dict[str, Any] = {"spread": 2}
 MAX_SEEDS = 64
 MAX_TENANTS = 4096
@@ -300,6 +300,8 @@ class EngineFit(Spec):
 
     iteration_s: float = Field(5e-4, ge=2e-5, le=2e-2, json_schema_extra=BY_ENGINE)
     """Host time in each iteration that the GPU waits for."""
+    planning_s: float = Field(2e-3, ge=1e-4, le=2e-2)
+    """Further host time in each iteration, which `software.async_scheduling` hides."""
     sequence_s: float = Field(1e-5, ge=5e-7, le=3e-4)
     """Sampling and bookkeeping for each sequence in an iteration."""
     request_s: float = Field(1e-2, ge=5e-4, le=0.3)

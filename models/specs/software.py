@@ -87,6 +87,22 @@ class Limits(Spec):
     )
 
 
+class BatchDefaults(Spec):
+    """The limits that an engine takes on GPUs of some size."""
+
+    from_gib: NonNegative = Field(0, description="The least memory of such a GPU.")
+    skipped_on: str | None = Field(None, description="An architecture that takes the next entry instead.")
+    token_budget: Count = Field(8192, le=2**20, description="Most tokens in one iteration.")
+    library_tokens: Count | None = Field(
+        None, le=2**20, description="The same where it is called as a library, if that differs."
+    )
+    max_sequences: Count = Field(1024, le=2**16, description="Most requests running in a replica.")
+    graph_sequences: tuple[Count, Count] = Field(
+        (256, 512),
+        description="The largest decode that it captures in a CUDA graph: below `tp` 4, and from it.",
+    )
+
+
 class Software(Spec):
     name: str = Field("generic", description="Label in results, and the key of its fitted profile.")
     kind: Literal["training", "serving"] = Field("training", description="A framework or an engine.")
@@ -200,10 +216,27 @@ class Software(Spec):
     mixes_batches: bool = Field(
         True, description="Serving: prefill chunks and decodes share an iteration. Else prefills go first."
     )
-    token_budget: Count = Field(8192, le=2**20, description="Serving: most tokens in one iteration.")
-    max_sequences: Count = Field(1024, le=2**16, description="Serving: most requests running in a replica.")
+    batch_defaults: tuple[BatchDefaults, ...] = Field(
+        (), description="Serving: its limits by the GPU's memory. The first entry that fits is taken."
+    )
+    token_budget: Count | None = Field(
+        None, le=2**20, description="Serving: most tokens in one iteration; null is from `batch_defaults`."
+    )
+    max_sequences: Count | None = Field(
+        None, le=2**16, description="Serving: most requests running in a replica; null likewise."
+    )
+    offline_is_library: bool = Field(
+        True, description="Serving: `workload.offline` calls it as a library. Else requests go to its server."
+    )
+    async_scheduling: bool = Field(
+        True,
+        description="Serving: the host plans one more batch while the GPU runs. Else the GPU waits for it.",
+    )
+    async_pipelines: bool = Field(False, description="Serving: it does so with pipeline stages too.")
     block_tokens: Count = Field(16, le=1024, description="Serving: tokens in a KV block.")
-    memory_share: Share = Field(0.9, gt=0, description="Serving: the share of HBM that it takes.")
+    memory_share: Share | None = Field(
+        0.9, gt=0, description="Serving: the share of HBM that it takes; null leaves SGLang's reserve."
+    )
     shares_free_memory: bool = Field(
         False, description="Serving: `memory_share` is of what its weights and activations leave free."
     )

@@ -1,13 +1,14 @@
 """Fits each serving engine's overheads to the measured runs, on top of the kernel and network fits."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rackcast.models.columns import Array
-from rackcast.models.specs.calibration import Calibration
-from rackcast.models.specs.serving import ServingFit
+from rackcast.models.specs.calibration import GENERIC, Calibration
+from rackcast.models.specs.serving import BY_ENGINE, EngineFit, ServingFit
 from rackcast.pipeline.calibration import groups
 from rackcast.pipeline.calibration.benchmark import PARAMETERS, POWERS, Benchmark, engine_of, time_ratio
 from rackcast.pipeline.calibration.least_squares import ResidualBlock, Values, fit
@@ -17,6 +18,9 @@ from rackcast.traces import measured
 
 # Assumed scatter of each measured column. TTFT depends on how the load generator staggers its requests.
 NOISE = np.array([0.05, 0.15, 0.05])
+# The values that an engine has of its own. All engines share the others.
+OWN = tuple(name for name in PARAMETERS if EngineFit.model_fields[name].json_schema_extra == BY_ENGINE)
+SHARED = tuple(name for name in PARAMETERS if name not in OWN)
 
 
 def serving_runs() -> pd.DataFrame:
@@ -50,16 +54,27 @@ def fit_rows(
     shares = np.array([one.shares[at] for one, at in zip(listed, column, strict=True)])
 
     def residuals(values: dict[str, Values]) -> Array:
-        ratios = time_ratio(shares, np.column_stack([values["engine"][name] for name in PARAMETERS]))
+        columns = values["own"] | values["shared"]
+        ratios = time_ratio(shares, np.column_stack([columns[name] for name in PARAMETERS]))
         errors = np.log(ratios / wanted[row, column]) / NOISE[column]
         # A Cauchy loss: a run far off, through a setting that its source left out, loses its pull.
         return np.sign(errors) * np.sqrt(np.log1p(errors**2))
 
-    block = ResidualBlock(
-        PARAMETERS, [one.lineage for one in listed], lambda line: engine_of(begun, line), leaves_only
-    )
+    # A fit to one cluster moves only the engines that were run there.
+    lineages, start_of = [one.lineage for one in listed], partial(engine_of, begun)
+    blocks = {
+        "own": ResidualBlock(OWN, lineages, start_of, leaves_only),
+        "shared": ResidualBlock(
+            SHARED, lineages if leaves_only else [(GENERIC,)] * len(row), start_of, leaves_only
+        ),
+    }
     weights = groups.weights(rows, groups.run_groups(rows))[row]
-    return ServingFit(engines=begun.engines | fit({"engine": block}, residuals, weights)["engine"])
+    own, shared = fit(blocks, residuals, weights).values()
+    engines = {
+        name: engine.changed(**shared[name if leaves_only else GENERIC].model_dump(include=set(SHARED)))
+        for name, engine in own.items()
+    }
+    return ServingFit(engines=begun.engines | engines)
 
 
 def fit_serving(calibration: Calibration) -> ServingFit:

@@ -80,7 +80,7 @@ class Start:
 
     def _memory_share(self, job: Job, given: Mapping[str, Any]) -> float:
         """SGLang's fraction is of weights and KV alone. Ours also holds the plan's activations."""
-        from rackcast.models.serving.deployment import group_limits
+        from rackcast.models.serving.engine_defaults import group_limits, plans_ahead
         from rackcast.models.serving.operators import reserve_bytes
         from rackcast.models.serving.tenants import services_of
         from rackcast.models.units import GIB
@@ -90,7 +90,8 @@ class Start:
         models = {drafter: build_scenario({"model": drafter}, self._catalogue).model} if drafter else {}
         service = services_of(scenario.changed(workload=scenario.workload.changed(tenants=())), models)[0]
         limits = group_limits(scenario, service.shard, "decode" if service.prefill_shard else "both")
-        held_share = reserve_bytes(service.shard, *limits) / (scenario.hardware.hbm_gib * GIB)
+        batches = service.shard.pp + plans_ahead(scenario.software, service.shard)
+        held_share = reserve_bytes(service.shard, *limits, batches) / (scenario.hardware.hbm_gib * GIB)
         return min(round((job.static_memory_share or 0) + held_share, 4), 1.0)
 
     def own_scenario(self, job: Job, given: Mapping[str, Any]) -> Scenario:

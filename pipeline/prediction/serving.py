@@ -34,6 +34,8 @@ LENGTHS_CV = {
 # Clients whose answers are exactly as long as each other's stay in the wave that they started in, and
 # queue behind it every time. A spread of a few percent dissolves it, as in most measured closed loops.
 UNSTATED_LENGTHS = "uniform_95_100"
+# For the budgets of some published runs, SGLang's own reserve would leave no room for the weights.
+UNSTATED_MEMORY_SHARE = 0.9
 WORKLOAD_KEYS = {
     "weight_dtype": "precision",
     "kv_dtype": "kv_dtype",
@@ -135,6 +137,16 @@ def _draft(row: Row) -> Row:
     return {"method": "eagle3" if method == "eagle" else method} | _renamed(row, DRAFT_KEYS | named)
 
 
+def _engine(row: Row, names: Names) -> Row:
+    """A batch whose latencies were taken went through the server. Whoever sets a budget sets the memory."""
+    own = given(row, "async_scheduling")
+    if "latency_statistic" in row and _load(row).get("offline"):
+        own["offline_is_library"] = False
+    if "token_budget" in row and names.software(row.get("engine", ""), "serving").memory_share is None:
+        own["memory_share"] = UNSTATED_MEMORY_SHARE
+    return own
+
+
 def overrides_of(row: Row, names: Names) -> Row:
     """What to give `simulate` for this row. A blank cell gives nothing, so it takes the default."""
     if _load(row).get("concurrency", 1) > 1:
@@ -144,6 +156,7 @@ def overrides_of(row: Row, names: Names) -> Row:
         policy["cache_weight"] = row.get("cache_weight", CACHE_WEIGHT)
     return {
         **names.job(row, row.get("engine", ""), "serving"),
+        **under("software", _engine(row, names)),
         "workload": "serving",
         **under("workload", _load(row) | _lengths(row) | _sharing(row) | _renamed(row, WORKLOAD_KEYS)),
         **under("plan", _plan(row, names.model(row["model"]))),

@@ -72,6 +72,7 @@ def _vllm(job: Job, options: Options, has_experts: bool) -> Settings:
     caches = (
         False if options.flag("no_enable_prefix_caching") else options.flag("enable_prefix_caching", True)
     )
+    is_async = options.flag("async_scheduling", True) and not options.flag("no_async_scheduling")
     blocks = options.count("num_gpu_blocks_override")
     return {
         "role": _inverse(vllm.KV_ROLES).get(options.text("kv_transfer_config.kv_role")),
@@ -87,6 +88,7 @@ def _vllm(job: Job, options: Options, has_experts: bool) -> Settings:
         if groups > 1
         else None,
         "software.splits_prompts": False if options.flag("no_enable_chunked_prefill") else None,
+        "software.async_scheduling": False if not is_async else None,
         f"{POLICY}.two_batch_overlap": (options.flag("enable_dbo") and groups > 1) or None,
         f"{POLICY}.token_budget": options.count("max_num_batched_tokens", f"{POLICY}.token_budget") or None,
         f"{POLICY}.max_sequences": options.count("max_num_seqs", f"{POLICY}.max_sequences") * groups or None,
@@ -120,8 +122,6 @@ def _sglang(job: Job, options: Options, has_experts: bool) -> Settings:
     method = options.choice(
         "speculative_algorithm speculative_algo", _inverse(sglang.DRAFT_METHODS) | {"nextn": "mtp"}
     )
-    if options.flag("disable_overlap_schedule") and pp == 1:
-        job.unmodelled.append("disable_overlap_schedule")
     host_gb = options.count("hicache_size") if options.flag("enable_hierarchical_cache") else 0
     if options.flag("enable_hierarchical_cache") and not host_gb:
         job.unmodelled.append(f"a host cache of no stated size: give {POLICY}.host_cache_gib")
@@ -137,6 +137,7 @@ def _sglang(job: Job, options: Options, has_experts: bool) -> Settings:
         "model.max_context": options.count("context_length", "model.max_context") or None,
         "software.expert_backend": backend or ("gather_scatter" if groups > 1 and not is_dealt else None),
         "software.mixes_batches": options.flag("enable_mixed_chunk"),
+        "software.async_scheduling": False if options.flag("disable_overlap_schedule") and pp == 1 else None,
         f"{POLICY}.two_batch_overlap": (options.flag("enable_two_batch_overlap") and groups > 1) or None,
         f"{POLICY}.token_budget": options.count("chunked_prefill_size", f"{POLICY}.token_budget") or None,
         f"{POLICY}.max_sequences": options.count("max_running_requests", f"{POLICY}.max_sequences") or None,
@@ -176,6 +177,7 @@ def _trtllm(job: Job, options: Options, has_experts: bool) -> Settings:
         "model.max_context": options.count("max_seq_len", "model.max_context") or None,
         "software.memory_share": options.number(share, "software.memory_share"),
         "software.splits_prompts": options.flag("enable_chunked_prefill"),
+        "software.async_scheduling": False if options.flag("disable_overlap_scheduler") else None,
         f"{POLICY}.token_budget": options.count("max_num_tokens", f"{POLICY}.token_budget") or None,
         f"{POLICY}.max_sequences": options.count("max_batch_size", f"{POLICY}.max_sequences") * groups
         or None,

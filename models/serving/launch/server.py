@@ -6,7 +6,8 @@ from math import ceil
 from typing import Any, Self
 
 from rackcast.models.parallel.shard import ModelShard
-from rackcast.models.serving.deployment import Deployment, engine_of, usable_bytes
+from rackcast.models.serving.deployment import Deployment, usable_bytes
+from rackcast.models.serving.engine_defaults import engine_of
 from rackcast.models.serving.exchanges import uses_deepep
 from rackcast.models.serving.run import ServingRun
 from rackcast.models.serving.tenants import workload_of
@@ -79,6 +80,12 @@ class Server:
     @property
     def weights_and_kv_bytes(self) -> int:
         return usable_bytes(self.scenario, [self.deployment])
+
+    @property
+    def memory_share(self) -> float:
+        """With its activations."""
+        held_bytes = self.weights_and_kv_bytes + self.deployment.reserve_bytes
+        return self.engine.memory_share or round(held_bytes / self.hbm_bytes, 3)
 
     @property
     def host_cache_bytes(self) -> float:

@@ -26,7 +26,7 @@ def _layout(server: Server) -> Flags:
     return [
         ("--tp-size", shard.tp),
         ("--pp-size", shard.pp > 1 and shard.pp),
-        ("--disable-overlap-schedule", shard.pp > 1),
+        ("--disable-overlap-schedule", shard.pp > 1 or not server.deployment.plans_ahead),
         ("--ep-size", shard.ep > 1 and shard.ep),
         ("--attn-dp-size", has_groups and shard.attention_dp),
         # Each group holds all that isn't a routed expert, as it was priced.

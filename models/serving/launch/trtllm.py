@@ -19,11 +19,10 @@ def lacks(_: Scenario, shard: ModelShard, role: str) -> dict[str, object]:
 
 def _free_memory_share(server: Server) -> float:
     """Its fraction is of what the weights and activations leave."""
-    engine = server.engine
-    if engine.shares_free_memory:
-        return engine.memory_share
+    if server.engine.shares_free_memory and server.engine.memory_share:
+        return server.memory_share
     kv_bytes = server.weights_and_kv_bytes - server.deployment.weight_bytes
-    return round(kv_bytes / (kv_bytes + (1 - engine.memory_share) * server.hbm_bytes), 3)
+    return round(kv_bytes / (kv_bytes + (1 - server.memory_share) * server.hbm_bytes), 3)
 
 
 def _settings(server: Server) -> Flags:
@@ -43,6 +42,7 @@ def _settings(server: Server) -> Flags:
         ("kv_cache_config.enable_block_reuse", str(deployment.prefix_cache).lower()),
         ("kv_cache_config.host_cache_size", int(server.host_cache_bytes / shard.gpus)),
         ("scheduler_config.capacity_scheduler_policy", not deployment.reserves_output and "MAX_UTILIZATION"),
+        ("disable_overlap_scheduler", not server.engine.async_scheduling and "true"),
         ("moe_config", shard.redundant_experts and as_json(balancer)),
         ("speculative_config", speculation and as_json(speculation)),
         ("cache_transceiver_config", server.role != "both" and as_json({"backend": "DEFAULT"})),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rackcast.models.serving.arrivals import LIFETIMES, TOKEN_TIMES_S, duration_s, generate
-from rackcast.models.serving.deployment import engine_of
+from rackcast.models.serving.engine_defaults import engine_of
 from rackcast.models.serving.requests import Requests
 from rackcast.models.serving.run import OfferedLoad
 from rackcast.models.serving.steady import WARM_UP_LIFETIMES

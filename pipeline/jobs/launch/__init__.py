@@ -20,7 +20,8 @@ _IN_FLAGS = re.compile(
     r"~.*|(plan|search)(\..*)?|topology\.gpus|model\.max_context"
     r"|workload(\.(seq_len|global_batch|precision_recipe|training_mode|mtp_layers|lora_\w+|packed|kv_dtype))?"
     r"|software\.(flash_attention|compiled|dispatcher|cuda_graphs|memory_share|mixes_batches|splits_prompts"
-    r"|loss|optimizer|\w+_bytes|weights|\w+_kernels?|groups_experts|reduces_every_microbatch|expert_backend)"
+    r"|loss|optimizer|\w+_bytes|weights|\w+_kernels?|groups_experts|reduces_every_microbatch|expert_backend"
+    r"|async_scheduling)"
     r"|serving_policy\.(token_budget|max_\w+|block_tokens|memory_share|kv_capacity_tokens|prefix_cache"
     r"|host_cache_gib|two_batch_overlap|draft\.(method|tokens|verified_tokens))"
 )

@@ -23,6 +23,17 @@ def test_a_request_that_finds_its_replica_decoding_misses_a_planned_step(ran):
     assert behind_s - alone_s == pytest.approx(costs.fit.lookahead_steps * second_s)
 
 
+def test_without_overlap_a_step_waits_for_its_planning_and_no_newcomer_misses_one(ran):
+    tenant = {"input_tokens": 10, "output_tokens": 400, "rate_per_s": 1, "arrival_cv": 0}
+    overlapped, serial = (
+        ran([tenant], workload={"requests": 2}, top={"software": {"async_scheduling": is_async}})
+        for is_async in (True, False)
+    )
+    quick, slow = (run.deployments[0].costs for run in (overlapped, serial))
+    assert slow.decode_s(1, 70) - quick.decode_s(1, 70) == pytest.approx(slow.fit.planning_s)
+    assert not missed_step_s(serial).any()
+
+
 def test_a_prefill_replica_sends_a_batchs_prompts_one_after_another(ran):
     pools = {"plan": {"prefill": {"replicas": 1}}}
     tenant = {"input_tokens": 128, "output_tokens": 2}

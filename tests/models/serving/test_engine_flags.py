@@ -8,7 +8,7 @@ import pytest
 from rackcast.models.serving import launch
 from rackcast.models.serving.launch.server import Server
 from rackcast.models.serving.run import prepare
-from rackcast.models.units import GIB
+from rackcast.models.units import GIB, MIB
 from rackcast.pipeline.config.scenarios import load_scenario
 from rackcast.pipeline.serving import load_traffic
 
@@ -99,3 +99,26 @@ def test_the_context_limit_is_one_that_the_kv_can_hold():
 )
 def test_what_an_engine_cannot_run_gets_a_reason_and_no_flags(settings, cause):
     assert cause in launch.refusals(servers(settings)[0])[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "budget"),
+    [
+        ("hardware=h100_sxm", 8192),
+        ("hardware=h100_sxm workload.offline=true", 16384),
+        ("hardware=h100_sxm workload.offline=true software.offline_is_library=false", 8192),
+        ("hardware=h100_sxm workload.offline=true serving_policy.token_budget=1000", 1000),
+        ("hardware=a100_sxm_80", 2048),
+        ("hardware=a100_sxm_80 workload.offline=true", 8192),
+    ],
+)
+def test_vllms_budget_follows_its_gpu_and_how_it_is_called(settings, budget):
+    assert servers(f"software=vllm {settings}")[0].deployment.token_budget == budget
+
+
+def test_sglang_keeps_back_its_own_reserve_for_activations_and_graphs():
+    (small,), (large,) = (servers(f"software=sglang serving_policy.token_budget={n}") for n in (2048, 8192))
+    # Its floor of 10 GiB; then its base, activations, one rank, 256 decode graphs and 58 prefill graphs.
+    for server, reserve_mib in ((small, 10_240), (large, 512 + 1.5 * 8192 + 128 + 2 * 256 + 8 * 58)):
+        static_share = float(flags_of(server)["--mem-fraction-static"])
+        assert static_share == pytest.approx(1 - reserve_mib * MIB / server.hbm_bytes, abs=0.002)

@@ -140,14 +140,16 @@ def test_a_short_request_among_long_ones_holds_only_its_own_tokens(toy, table):
     assert short.blocks * short.block_bytes == full.blocks * full.block_bytes > 0
 
 
-def test_room_is_kept_for_the_chunk_that_is_passing_through_the_windows(toy, table):
-    model = toy([SMALL]).scenario.model
+@pytest.mark.parametrize(("is_async", "chunks"), [(False, 1), (True, 2)])
+def test_room_is_kept_for_each_chunk_that_is_passing_through_the_windows(toy, table, is_async, chunks):
+    model, top = toy([SMALL]).scenario.model, {"software": {"async_scheduling": is_async}}
     full, windowed = (
-        toy([{}], recorded=table((0, 2048, 10)), top={"model": one}, memory_share=1).cluster
+        toy([{}], recorded=table((0, 2048, 10)), top=top | {"model": one}, memory_share=1).cluster
         for one in (model, model.changed(sliding_window=128, sliding_layers=6))
     )
     token_bytes = full.replicas[0].kv.block_bytes / 16
-    assert full.pools[0].capacity_bytes - windowed.pools[0].capacity_bytes == 512 * token_bytes * 6 / 8
+    kept_bytes = full.pools[0].capacity_bytes - windowed.pools[0].capacity_bytes
+    assert kept_bytes == chunks * 512 * token_bytes * 6 / 8
 
 
 def test_a_request_past_the_context_limit_is_rejected(toy, ran, table):
