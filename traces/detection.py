@@ -1,6 +1,6 @@
 """Tell a file's format from its content, and read files and folders whatever they hold."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -41,10 +41,12 @@ def all_formats() -> tuple[Format, ...]:
     return tuple(sorted(plug_ins(formats.__name__, "FORMAT"), key=lambda known: -known.priority))
 
 
-def _formats_in_turn() -> Iterator[Format]:
+def _formats_in_turn(last: Callable[[], Format] | None) -> Iterator[Format]:
     """The other readers take longer to import than a profiled job takes to read, so they wait."""
     yield kineto.FORMAT
     yield from all_formats()
+    if last:
+        yield last()
 
 
 def _folder_format(folder: Path) -> Format | None:
@@ -64,12 +66,12 @@ def _why_unknown(probe: Probe) -> str:
     return next((cause for magic, cause in _OTHER_KINDS.items() if probe.head.startswith(magic)), default)
 
 
-def detect(path: Path) -> Format:
-    """The format of a file, or of a folder that is one input."""
+def detect(path: Path, last: Callable[[], Format] | None = None) -> Format:
+    """The format of a file, or of a folder that is one input. `last` gives one to try after the others."""
     if path.is_dir() and (folder_format := _folder_format(path)):
         return folder_format
     probe = Probe(path)
-    found = next((known for known in _formats_in_turn() if probe.head and known.recognise(probe)), None)
+    found = next((known for known in _formats_in_turn(last) if probe.head and known.recognise(probe)), None)
     if found is None:
         raise InputError(f"{path} {_why_unknown(probe)}.")
     return found
@@ -100,11 +102,11 @@ def find_inputs(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
         yield from find_inputs(entry, (*parents, path.resolve()))
 
 
-def read_input(path: Path) -> Ingested:
+def read_input(path: Path, last: Callable[[], Format] | None = None) -> Ingested:
     """Detect and read one input. A bad one comes back with its error, so that it stops no others."""
     kind = None
     try:
-        found = detect(path)
+        found = detect(path, last)
         kind = found.kind
         return Ingested(path, kind, found.read(path))
     except InputError as error:

@@ -14,9 +14,17 @@ from rich.console import Console
 from rackcast.models.errors import InputError
 from rackcast.pipeline.output import plain, print_fields, print_rows, print_warnings, progress
 from rackcast.traces.detection import Ingested, all_formats, find_inputs, read_input
+from rackcast.traces.reading import Format
 
 MAX_COLUMNS = 7  # in the table of several files; --json has them all
 MAX_ERRORS_SHOWN = 10
+
+
+def _job_format() -> Format:
+    """It needs the catalogue's models, so it is not one of `all_formats`."""
+    from rackcast.pipeline.jobs.summary import FORMAT  # slow to import
+
+    return FORMAT
 
 
 def _entries(item: Ingested) -> Iterator[dict[str, Any]]:
@@ -32,7 +40,9 @@ def _summarise(path: Path) -> list[dict[str, Any]]:
     inputs = list(find_inputs(path))
     if not inputs:
         raise InputError(f"{path} holds no files.")
-    entries = [entry for found in progress(inputs, "Reading") for entry in _entries(read_input(found))]
+    entries = [
+        entry for found in progress(inputs, "Reading") for entry in _entries(read_input(found, _job_format))
+    ]
     if all("error" in entry for entry in entries):
         raise InputError("\n".join(entry["error"] for entry in entries[:MAX_ERRORS_SHOWN]))
     return entries
@@ -44,7 +54,9 @@ def ingest(*paths: Path | str) -> list[dict[str, Any]]:
 
 
 def _formats_help() -> str:
-    return "".join(sorted(f"  {known.kind:<19}{known.description}\n" for known in all_formats()))
+    return "".join(
+        sorted(f"  {known.kind:<19}{known.description}\n" for known in (*all_formats(), _job_format()))
+    )
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -88,6 +100,12 @@ def show(result: list[dict[str, Any]], console: Console) -> None:
     read = [entry for entry in result if "error" not in entry]
     for kind in dict.fromkeys(entry["kind"] for entry in read):
         entries = [entry for entry in read if entry["kind"] == kind]
+        if kind == "job":
+            from rackcast.pipeline.jobs.display import show_job
+
+            for entry in entries:
+                show_job(entry, f"{', '.join(entry['files'])} ({entry['framework']})", console)
+            continue
         if len(entries) == 1:
             _show_one(entries[0], console)
             continue

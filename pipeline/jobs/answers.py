@@ -110,8 +110,7 @@ class Question:
         return fixed | parse_overrides(shlex.split(result["overrides"]))
 
     def _reading(self, job: Job, given: Settings, scenario: Scenario, result: Result) -> Result:
-        kept = self._start.kept(job, given)
-        read = {key: value for key, value in job.settings.items() if key not in job.assumed_keys}
+        kept, read = self._start.kept(job, given), job.stated
         reading = {
             "files": [{"file": path, "kind": kind} for path, kind in self._start.files.kinds.items()],
             "read": {key: value for key, value in read.items() if key in kept},

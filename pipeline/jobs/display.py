@@ -55,14 +55,17 @@ def _readings(result: Result | list[Result]) -> list[Result]:
     return [point for point in (result if isinstance(result, list) else [result]) if "like" in point]
 
 
+def show_job(job: Result, files: str, console: Console) -> None:
+    _section(console, "Read", [files, *by_group(job["read"])])
+    _section(console, "Overridden", [_pairs(job.get("overridden", {}))])
+    _section(console, "Assumed", job["assumed"])
+    _section(console, "Not modelled, and may affect speed", [", ".join(job["unmodelled"])])
+
+
 def show_reading(result: Result | list[Result], console: Console) -> None:
     """Of a sweep, its first point's."""
     for like in [point["like"] for point in _readings(result)[:1]]:
-        files = [f"{one['file']} ({one['kind']})" for one in like["files"]]
-        _section(console, "Read", [", ".join(files), *by_group(like["read"])])
-        _section(console, "Overridden", [_pairs(like["overridden"])])
-        _section(console, "Assumed", like["assumed"])
-        _section(console, "Not modelled, and may affect speed", [", ".join(like["unmodelled"])])
+        show_job(like, ", ".join(f"{one['file']} ({one['kind']})" for one in like["files"]), console)
 
 
 def _measured_rows(measured: Result) -> list[Result]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rackcast.models.errors import InputError
 from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.config.catalogue import Catalogue
 from rackcast.pipeline.config.overrides import absolute_path
@@ -44,10 +45,12 @@ class Start:
         )
         self._catalogue = catalogue
         names = sorted(catalogue.names("model") - {"hf_config"}) if paths else []
-        self._models = {name: catalogue.definition("model", name) for name in names}
+        self.models = {name: catalogue.definition("model", name) for name in names}
 
     def job(self, given: Mapping[str, Any]) -> Job:
-        return self.files.job(given, self._models)
+        if (job := self.files.job(given, self.models)).questions:
+            raise InputError("\n".join(job.questions.values()))
+        return job
 
     def _kind(self, settings: Mapping[str, Any]) -> str:
         return str(

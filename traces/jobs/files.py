@@ -155,8 +155,7 @@ class JobFiles:
             import_module(f"rackcast.traces.jobs.{self._reader()}").read(job, self._sources)
         for source in self._sources:
             read_surroundings(job, source)
-        if questions := logged.questions | job.questions:
-            raise InputError("\n".join(questions.values()))
+        job.questions = logged.questions | job.questions
         differing = [
             f"{key}={value}"
             for key, value in logged.settings.items()

@@ -27,6 +27,11 @@ class Job:
     def set(self, group: str, **values: Any) -> None:
         self.settings |= {f"{group}.{key}": value for key, value in values.items() if value is not None}
 
+    @property
+    def stated(self) -> Settings:
+        """The settings that the files give."""
+        return {key: value for key, value in self.settings.items() if key not in self.assumed_keys}
+
     def value(self, key: str, default: Any = None) -> Any:
         return self.given.get(key, self.settings.get(key, default))
 

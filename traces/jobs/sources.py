@@ -14,6 +14,7 @@ from rackcast.models.errors import InputError
 from rackcast.traces.files import read_json, read_text
 from rackcast.traces.jobs.job import Job
 from rackcast.traces.jobs.options import MAX_OPTIONS, Options, Values, flags_in, flattened
+from rackcast.traces.reading import Probe
 from rackcast.traces.shell.script import Command, find_file
 from rackcast.traces.shell.unknown import shown
 
@@ -40,6 +41,9 @@ _PROGRAMS = {
     "trl": r"trl (sft|dpo|grpo|kto|rloo|reward)|trl\.scripts\.\w+",
     "": r"\S+\.py",
 }
+_LAUNCHERS = (
+    r"torchrun|torch\.distributed\.\w+|accelerate launch|deepspeed +-\S+|bash \S+\.sh|\S*run_train\.sh"
+)
 # The options that name another config, and what that is.
 _LINKS = {
     "job.config_file": "torchtitan",
@@ -104,6 +108,15 @@ def syntax_of(text: str) -> str:
         "yaml": r"""["']?[\w-]+["']? ?:(\s|$)""",
     }
     return next((name for name, pattern in patterns.items() if re.match(pattern, first)), "")
+
+
+def looks_like_job(probe: Probe) -> bool:
+    """A shell script, a command pasted alone, or a config with a key that tells its framework."""
+    if syntax_of(probe.text):
+        keys = (key.rpartition(".")[2] for keys in _KEYS.values() for key in keys.split())
+        return bool(re.search(rf"""\b({"|".join(keys)}|tensor.parallel.size)["']? *[:=]""", probe.text))
+    starters = "|".join([*filter(None, map(_PROGRAMS.get, (*ENGINES, *TRAINERS))), _LAUNCHERS])
+    return bool(re.search(rf"\A#!.*sh\b|^#SBATCH|^[\w =,./-]{{0,200}}\b({starters})\s", probe.text, re.M))
 
 
 def _content(path: Path) -> Any:

@@ -302,3 +302,27 @@ def test_a_fleet_search_is_set_beside_the_users_replica(files, tmp_path):
 def test_bad_files_get_their_cause(files, texts, cause):
     with pytest.raises(InputError, match=cause):
         rackcast.estimate(like=files(**texts))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "framework", "key", "value"),
+    [
+        ("run_sh", MEGATRON, "megatron", "plan.tp", 8),
+        ("job_toml", TITAN, "torchtitan", "plan.pp", 4),
+        ("ds_json", ZERO, "deepspeed", "plan.offload", "optimizer"),
+        ("pasted_txt", "vllm serve Qwen/Qwen3-8B -tp 2", "vllm", "plan.tp", 2),
+    ],
+    ids=range(4),
+)
+def test_ingest_reads_what_like_reads(files, cli, name, text, framework, key, value):
+    (path,) = files(**{name: text})
+    (summary,) = rackcast.ingest(path)
+    assert (summary["kind"], summary["framework"], summary["read"][key]) == ("job", framework, value)
+    assert summary["read"] == read([path]).stated
+    assert f"{key.partition('.')[2]}={value}" in cli("ingest", ".")[1]
+
+
+def test_ingest_warns_of_what_like_would_ask_for(files):
+    (summary,) = rackcast.ingest(*files(run_sh=MEGATRON.replace("${TP:-8}", "$(nproc)")))
+    assert "Give plan.tp=VALUE" in summary["warnings"][0]
+    assert ("plan.tp" in summary["read"], summary["read"]["topology.gpus"]) == (False, 16)
