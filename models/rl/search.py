@@ -64,13 +64,8 @@ class RlSearch:
         """The best step that fits for each layout, best first."""
         if self.job.scenario.search.power_budget_kw:
             raise InputError(
-                "search.power_budget_kw doesn't size an RL job. Sweep topology.gpus and "
+                "search.power_budget_kw doesn't size an RL job. Use search.facility_mw, and sweep "
                 "hardware.power_limit_w."
-            )
-        if self.job.scenario.search.is_buying:
-            raise InputError(
-                "A budget or deadline doesn't size an RL job. Sweep topology.gpus: each point has its "
-                "time_to_train_s, capex_usd, run_cost_usd and facility_kw in --json."
             )
         replicas, tried, errors = Replicas(self.job), layouts(self.job), []
         best: list[WholeStep] = []

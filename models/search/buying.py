@@ -23,11 +23,11 @@ from rackcast.models.specs.topology import MAX_GPUS
 from rackcast.models.training.step import model_flops_utilisation
 
 COUNTS_PER_DOUBLING = 12  # about 6% apart, as a smaller gain wouldn't pass `least_gain`
-# Called after each search, with the GPU count and its best plan, if it has one that could win.
-Announce = Callable[[int, Candidate | None], None]
+# Called after each search, with the GPU count and the time of its best run, if it has one that could win.
+Announce = Callable[[int, float | None], None]
 
 
-def _with_gpus(scenario: Scenario, gpus: int) -> Scenario:
+def with_gpus(scenario: Scenario, gpus: int) -> Scenario:
     return scenario.changed(topology=scenario.topology.changed(gpus=gpus))
 
 
@@ -54,6 +54,15 @@ def _refuse_too_small(server: Scenario, key: str) -> None:
     )
 
 
+def most_gpus(scenario: Scenario) -> int:
+    """In whole servers, that the capital and the building allow."""
+    node = scenario.gpus_per_node
+    if key := exceeded(server := with_gpus(scenario, node)):
+        _refuse_too_small(server, key)
+    sizes = range(node, MAX_GPUS + 1, node)
+    return sizes[bisect_left(sizes, True, key=lambda gpus: bool(exceeded(with_gpus(scenario, gpus)))) - 1]
+
+
 @dataclass
 class Buyer:
     scenario: Scenario
@@ -61,13 +70,9 @@ class Buyer:
     searched: dict[int, Found] = field(default_factory=dict)  # by GPU count
 
     def __post_init__(self) -> None:
-        node = self.scenario.gpus_per_node
-        sizes = range(node, MAX_GPUS + 1, node)
-        allowed = bisect_left(sizes, True, key=lambda gpus: bool(exceeded(_with_gpus(self.scenario, gpus))))
-        self._cap = exceeded(_with_gpus(self.scenario, sizes[min(allowed, len(sizes) - 1)]))
-        if not allowed:
-            _refuse_too_small(_with_gpus(self.scenario, node), self._cap or "")
-        self.most_gpus = sizes[allowed - 1]
+        self.most_gpus = most_gpus(self.scenario)
+        beyond = self.most_gpus + self.scenario.gpus_per_node
+        self._cap = exceeded(with_gpus(self.scenario, beyond)) if beyond <= MAX_GPUS else None
         self._stages = fillable_counts(self.scenario, self.most_gpus)
         # One GPU's time for a step at its peak rate, which no plan beats.
         self._peak_s = (model_flops_utilisation(runs := Runs.of(self.scenario), 1.0) * runs.gpus).item()
@@ -89,16 +94,16 @@ class Buyer:
         settings = self.scenario.search
         objective = "time" if settings.deadline_days else settings.objective
         quick = settings.changed(top=1, front_slowdown=1, rerank=0, objective=objective)
-        cluster = _with_gpus(self.scenario, gpus).changed(search=quick)
+        cluster = with_gpus(self.scenario, gpus).changed(search=quick)
         if not (space := Space.of(cluster)).any_plan():
             return None
         self.searched[gpus] = found = search(cluster, space=space, bar=bar)
         best = found.best[0] if found.best else None
-        self.announce(gpus, best)
+        self.announce(gpus, best.time_to_train_s if best else None)
         return best
 
     def _in_time(self, gpus: int, score: float = inf) -> Bar:
-        return Bar(allowed_s(_with_gpus(self.scenario, gpus)) / _steps(self.scenario), score)
+        return Bar(allowed_s(with_gpus(self.scenario, gpus)) / _steps(self.scenario), score)
 
     def _passing(self, gpus: int, score: float = inf) -> Candidate | None:
         best = self._best(gpus, self._in_time(gpus, score))
@@ -162,7 +167,7 @@ class Buyer:
             self.searched.pop(gpus, None)
             if self._best(gpus, Bar()) or (gpus in self.searched and not is_rent_short):
                 return self.searched[gpus] if is_rent_short else self._fastest_from(gpus)
-        return search(_with_gpus(self.scenario, rungs[-1]))  # which says why no plan is valid
+        return search(with_gpus(self.scenario, rungs[-1]))  # which says why no plan is valid
 
     def limited_by(self, gpus: int) -> str:
         """The `search` key that stands between this cluster and a better answer."""

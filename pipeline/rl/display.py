@@ -4,7 +4,7 @@ from rich.console import Console
 
 from rackcast.pipeline.estimate_display import headlines, shares
 from rackcast.pipeline.output import print_fields, print_rows, print_warnings, readable
-from rackcast.pipeline.search.display import plan_in_words
+from rackcast.pipeline.search.display import plan_in_words, show_purchase
 from rackcast.pipeline.sweeps import Result
 
 
@@ -66,6 +66,8 @@ def show_rl_search(result: Result, console: Console) -> None:
         f"{result['plans_costed']:,} plans costed for the trainer, and {result['rl_steps_costed']:,} whole "
         f"steps. {result['search_cpu_s']:.1f} CPU s.\n"
     )
+    if "pricing" in result:
+        show_purchase(result, console)
     if result["best"]:
         rows = [search_row(entry, result["objective"]) for entry in result["best"]]
         print_rows(console, rows, f"Best RL steps by {result['objective']}")

@@ -10,6 +10,7 @@ from rackcast.models.blocks import parameter_count
 from rackcast.models.economics.facility import facility_fields
 from rackcast.models.errors import InputError
 from rackcast.models.power.fields import power_warnings
+from rackcast.models.rl.buying import RlBuyer, run_s
 from rackcast.models.rl.evidence import evidence, interval_s
 from rackcast.models.rl.job import RlJob
 from rackcast.models.rl.phase import RlPhase
@@ -24,6 +25,7 @@ from rackcast.models.units import GIB
 from rackcast.pipeline.config.catalogue import open_catalogue
 from rackcast.pipeline.config.scenarios import build_scenario
 from rackcast.pipeline.output import plain
+from rackcast.pipeline.search.purchase import announcer, terms, unmet
 from rackcast.pipeline.search.result import written
 from rackcast.pipeline.sweeps import Result
 from rackcast.traces.serving_timeline import write_timeline
@@ -34,6 +36,7 @@ ADVICE = {
     "workload.seq_len",
     "weight_sync": "Try a larger workload.rl.engine_tp, workload.rl.placement=separate",
 }
+PURCHASE_FIGURES = ("time_to_train_s", "run_cost_usd", "capex_usd", "facility_kw")
 OFF_POLICY = (
     "The best plan trains on answers from the weights of the step before. For on-policy training, add "
     "workload.rl.placement=colocated."
@@ -200,10 +203,32 @@ def _reranked(best: list[WholeStep], count: int) -> list[tuple[WholeStep, Result
     return [*simulated, *((step, {}) for step in best[count:])]
 
 
+def _bought(job: RlJob) -> tuple[RlSearch, list[WholeStep], Result]:
+    """The chosen cluster's search and best steps, and the purchase's fields."""
+    buyer = RlBuyer(job, announcer(job.scenario))
+    winner, options = buyer.choose(), buyer.options
+    fields: Result = {
+        "gpus": winner.job.gpus if winner else None,
+        "limited_by": buyer.limited_by(winner.job.gpus) if winner else "weights",
+        "feasible": winner is not None,
+        "budget_options": [{"gpus": step.job.gpus, **_figures(step)} for step in options],
+    }
+    shown = winner
+    if options and not winner:
+        is_late = job.scenario.search.deadline_days
+        shown = min(options, key=run_s if is_late else lambda step: float(step.cost.cost_usd))
+        fields |= unmet(shown.job.scenario, run_s(shown), float(shown.cost.cost_usd), buyer.most_gpus)
+    searching = buyer.searches[gpus := shown.job.gpus if shown else max(buyer.searches)]
+    return searching, buyer.ranked[gpus] if winner else [], fields | terms(searching.job.scenario)
+
+
 def search_rl(scenario: Scenario, config_dir: Path | str | None, progress: Progress) -> Result:
     started_s, settings = time.process_time(), scenario.search
     searching = RlSearch(job_of(scenario, config_dir))
-    ranked = _reranked(searching.run(progress), settings.rerank)[: settings.top]
+    searching, steps, purchase = (
+        _bought(searching.job) if settings.is_buying else (searching, searching.run(progress), {})
+    )
+    ranked = _reranked(steps, settings.rerank)[: settings.top]
     best = [_figures(step) | simulated | {"launch": None} for step, simulated in ranked]
     if best:
         notes = [] if settings.rerank else ignored_faults(scenario)
@@ -214,9 +239,14 @@ def search_rl(scenario: Scenario, config_dir: Path | str | None, progress: Progr
             "step_time_interval_s": interval_s(ranked[0][0]),
             **_trust(ranked[0][0], *notes),
         }
+        if purchase:
+            outcome |= {key: best[0][key] for key in PURCHASE_FIGURES}
+            outcome["overrides"] += f" topology.gpus={purchase['gpus']}"
+    elif "reason" in purchase:
+        outcome = {"warnings": []}
     else:
         outcome = {
-            "reason": f"No RL step of {scenario.model.name} fits on {scenario.topology.gpus:,} "
+            "reason": f"No RL step of {scenario.model.name} fits on {searching.job.gpus:,} "
             f"{scenario.hardware.name} GPUs. Add GPUs, shorten workload.seq_len, or use "
             "workload.training_mode=rl_lora.",
             "warnings": _memory_warnings(searching.steps[0]) if searching.steps else [],
@@ -229,5 +259,6 @@ def search_rl(scenario: Scenario, config_dir: Path | str | None, progress: Progr
         "rl_steps_costed": len(searching.steps),
         "search_cpu_s": time.process_time() - started_s,
         "best": best,
+        **purchase,
         **outcome,
     }

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from rich.console import Console
 
 from rackcast.models.search.walk import Progress
-from rackcast.models.units import DAY_S
 from rackcast.pipeline.estimate_display import duration
 from rackcast.pipeline.output import open_console, print_rows, print_warnings, readable
 from rackcast.pipeline.sweep_display import show_sweep
@@ -130,16 +129,16 @@ def purchase_in_words(result: Result) -> str:
     )
 
 
-def _show_purchase(result: Result, console: Console) -> None:
+def show_purchase(result: Result, console: Console) -> None:
     if result["best"]:
         console.print(purchase_in_words(result), style="bold")
     rows = [
         {
             "GPUs": option["gpus"],
             "plan": plan_in_words(option["plan"]),
-            "days": option["time_to_train_s"] / DAY_S,
-            "$M to buy": option["capex_usd"] / 1e6 if result["pricing"] == "owned" else None,
-            "$M a run": option["run_cost_usd"] / 1e6,
+            "time": duration(option["time_to_train_s"]),
+            "$ to buy": f"{option['capex_usd']:,.0f}" if result["pricing"] == "owned" else None,
+            "$ a run": f"{option['run_cost_usd']:,.0f}",
             "kW": option["facility_kw"],
         }
         for option in result["budget_options"]
@@ -155,7 +154,7 @@ def show_search(result: Result, console: Console) -> None:
         f"{result['plans_feasible']:,} fit; bounds ruled out the rest. {result['search_cpu_s']:.1f} CPU s.\n"
     )
     if "pricing" in result:
-        _show_purchase(result, console)
+        show_purchase(result, console)
     elif options := result.get("budget_options"):
         rows = [_budget_row(one, objective) for one in options]
         print_rows(

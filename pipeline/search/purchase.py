@@ -7,7 +7,7 @@ from rackcast.models.economics.limits import MEGA, exceeded, provisioned_w, rent
 from rackcast.models.economics.ownership import capital_usd
 from rackcast.models.errors import InputError
 from rackcast.models.search.best import Found, search
-from rackcast.models.search.buying import Buyer, meets_limits
+from rackcast.models.search.buying import Announce, Buyer, meets_limits
 from rackcast.models.search.candidates import Candidate
 from rackcast.models.search.walk import Progress
 from rackcast.models.specs.scenario import Scenario
@@ -19,20 +19,29 @@ from rackcast.pipeline.output import open_console
 from rackcast.pipeline.sweeps import Result
 
 
-def _terms(cluster: Scenario) -> Result:
+def terms(cluster: Scenario) -> Result:
     pricing = "owned" if cluster.cost.gpu_hour_usd is None else "rented"
     return {"pricing": pricing, "provisioned_kw": provisioned_w(cluster) / 1000}
 
 
-def _reason(closest: Candidate, most_gpus: int) -> str:
-    cluster, limits = closest.searched, closest.searched.search
+def unmet(closest: Scenario, time_s: float, cost_usd: float, most_gpus: int) -> Result:
+    """Why no cluster will do, from the run on the closest."""
+    limits = closest.search
     keys = [key for key in limits.BUYING_KEYS if getattr(limits, key)]
     given = " and ".join(f"search.{key}={getattr(limits, key):.10g}" for key in keys)
     cap = f" They allow up to {most_gpus:,} GPUs." if most_gpus < MAX_GPUS else ""
-    return (
-        f"No cluster of {gpu_name(cluster.hardware.name)} GPUs meets {given}.{cap} The run takes "
-        f"{duration(closest.time_to_train_s)} and ${closest.run_cost_usd:,.0f} on {closest.gpus:,}. "
-        "Raise a limit, or lower workload.tokens."
+    return {
+        "limited_by": "deadline_days" if limits.deadline_days else "budget_usd",
+        "reason": f"No cluster of {gpu_name(closest.hardware.name)} GPUs meets {given}.{cap} The run takes "
+        f"{duration(time_s)} and ${cost_usd:,.0f} on {closest.topology.gpus:,}. "
+        "Raise a limit, or lower workload.tokens.",
+    }
+
+
+def announcer(scenario: Scenario) -> Announce:
+    console, gpu = open_console(stderr=True), gpu_name(scenario.hardware.name)
+    return lambda gpus, time_s: console.print(
+        f"Tried {gpus:,} x {gpu}: {duration(time_s) if time_s else 'ruled out'}", style="dim"
     )
 
 
@@ -41,14 +50,7 @@ def buy(scenario: Scenario, progress: Progress) -> tuple[Found, list[Candidate],
 
     Where none meets the limits, it is the search of the closest, and the fields have a `reason`.
     """
-    console, gpu = open_console(stderr=True), gpu_name(scenario.hardware.name)
-
-    def announce(gpus: int, best: Candidate | None) -> None:
-        console.print(
-            f"Tried {gpus:,} x {gpu}: {duration(best.time_to_train_s) if best else 'ruled out'}", style="dim"
-        )
-
-    buyer = Buyer(scenario, announce)
+    buyer = Buyer(scenario, announcer(scenario))
     fields: Result = {"gpus": None, "limited_by": "weights"}
     if winner := buyer.choose():
         cluster = winner.searched.changed(search=scenario.search)
@@ -57,10 +59,10 @@ def buy(scenario: Scenario, progress: Progress) -> tuple[Found, list[Candidate],
         found = replace(found, best=best or [winner], front=front or [winner])
         fields = {"gpus": winner.gpus, "limited_by": buyer.limited_by(winner.gpus)}
     elif (found := buyer.closest()).best:
-        key = "deadline_days" if scenario.search.deadline_days else "budget_usd"
-        fields |= {"limited_by": key, "reason": _reason(found.best[0], buyer.most_gpus)}
+        closest = found.best[0]
+        fields |= unmet(closest.searched, closest.time_to_train_s, closest.run_cost_usd, buyer.most_gpus)
     options = [one.best[0] for _, one in sorted(buyer.searched.items()) if one.best]
-    return found, options, fields | _terms(found.scenario) | {"feasible": winner is not None}
+    return found, options, fields | terms(found.scenario) | {"feasible": winner is not None}
 
 
 def check_serving_limits(scenario: Scenario) -> None:
@@ -81,7 +83,7 @@ def fleet_purchase(scenario: Scenario, fleet: Result) -> Result:
         low, high = (low, middle - 1) if exceeded(cluster(middle)) else (middle, high)
     is_capped, one = low < MAX_GPUS // fleet["gpus"], cluster(1)
     fields = {
-        **_terms(one),
+        **terms(one),
         "capex_usd": capital_usd(one),
         "within_limits": low > 0,
         "affordable_gpus": low * fleet["gpus"] if is_capped else None,

@@ -85,7 +85,7 @@ def test_a_fleet_says_how_many_copies_the_limits_allow():
         ("search.facility_mw=1 search.power_budget_kw=50", "picks the GPU count by itself"),
         ("search.budget_usd=4e5 plan.pp=16", "Set fewer plan keys"),
         ("search.deadline_days=3 workload=serving", "is for training"),
-        ("search.deadline_days=3 workload=rl", "Sweep topology.gpus"),
+        ("search.facility_mw=0.001 workload=rl", "too little for one server"),
     ],
 )
 def test_limits_that_cannot_be_honoured_are_refused(cli, overrides, advice):
