@@ -18,12 +18,14 @@ from rackcast.models.transfers import (
 from rackcast.models.units import GB, GIB, MIB
 
 HOST = -1  # as a source or destination: the other end's own host
+DISK = -2  # likewise the disks of its node, which reach only the host's memory
+DISK_LATENCY_S = 1e-3  # assumed: to look blocks up, open their files and begin to read
 HOST_MEMORY_BYTES_PER_S = 400 * GB  # assumed: two DDR5 sockets
 
-Tier = Literal["peer", "host", "remote"]
-# A kind of link and the GPU, or for host memory the node, that it belongs to.
+Tier = Literal["peer", "host", "remote", "disk"]
+# A kind of link and the GPU, or for host memory and disks the node, that it belongs to.
 Link = tuple[str, int]
-_TIER_OF: dict[str, Tier] = {"scaleup": "peer", "copy": "host", "nic": "remote"}
+_TIER_OF: dict[str, Tier] = {"scaleup": "peer", "copy": "host", "nic": "remote", "disk": "disk"}
 
 
 class Price(NamedTuple):
@@ -56,12 +58,16 @@ class Paths:
         if Terms.of(scenario).has_peer_access:
             prices["peer"] = Price.of(partial(send_s, group=Group(2, 1, 1)))
             prices["remote"] = Price.of(partial(send_s, group=Group(2, 2, 1)))
+        if (policy := scenario.serving_policy).disk_cache_gib:
+            prices["disk"] = Price(DISK_LATENCY_S, policy.disk_gb_per_s * GB)
         wiring, is_duplex = links.fabric.wiring, not host_copies_share_a_thread(links)
         return cls(prices, int(wiring.gpus_per_node), int(wiring.scaleup_domain), is_duplex)
 
     def tier(self, source: int, destination: int) -> Tier:
         if HOST in (source, destination):
             return "host"
+        if DISK in (source, destination):
+            return "disk"
         return "peer" if source // self.scaleup_domain == destination // self.scaleup_domain else "remote"
 
     def price(self, source: int, destination: int) -> Price:
@@ -72,6 +78,9 @@ class Paths:
             gpu, way = (destination, "in") if source == HOST else (source, "out")
             copier = f"copy_{way}" if self.duplex_host else "copy_both"
             return ("host_memory", gpu // self.gpus_per_node), (f"pcie_{way}", gpu), (copier, gpu)
+        if DISK in (source, destination):
+            node = max(source, destination) // self.gpus_per_node
+            return ("host_memory", node), ("disk", node)
         if self.tier(source, destination) == "peer":
             return ("scaleup_out", source), ("scaleup_in", destination)
         return ("pcie_out", source), ("nic_out", source), ("nic_in", destination), ("pcie_in", destination)
@@ -82,5 +91,5 @@ class Paths:
         if kind == "host":
             return HOST_MEMORY_BYTES_PER_S
         if kind == "pcie":  # the NIC sits behind it too
-            return max(price.bytes_per_s for tier, price in self.prices.items() if tier != "peer")
+            return max(price.bytes_per_s for tier, price in self.prices.items() if tier in ("host", "remote"))
         return self.prices[_TIER_OF[kind]].bytes_per_s

@@ -7,12 +7,12 @@ from operator import attrgetter
 import numpy as np
 
 from rackcast.models.serving.engine.caching import evict_overwritten
-from rackcast.models.serving.engine.prefix_cache import Run, block_runs
+from rackcast.models.serving.engine.prefix_cache import ON_HOST, Run, block_runs
 from rackcast.models.serving.engine.replica import Replica
 from rackcast.models.serving.requests import Requests, Segments
 from rackcast.models.serving.tiers.context import Context
 
-HOST_HIT_CREDIT = 0.75  # of a hit on the GPU, as in Dynamo
+LOWER_HIT_CREDITS = (0.75, 0.25)  # on the host and on disk, of a hit on the GPU, as in Dynamo
 LOAD = attrgetter("load")
 
 
@@ -52,7 +52,8 @@ class LeastLoaded:
                 states = cache.states(runs, cache.matched_blocks(runs), sum(blocks for _, blocks in prompt))
                 runs = (prompt if replica.role == "prefill" else runs) + states
                 cache.idle.keep(reversed(runs))
-                cache.keep_on_host(runs)
+                for tier in cache.lower:
+                    tier.write(runs)
                 evict_overwritten(replica.pools)
 
     def _warmed(self, runs: list[Run], turn: int) -> Replica:
@@ -119,9 +120,12 @@ class CacheAware(LeastLoaded):
 def _credit(replica: Replica, runs: list[Run]) -> float:
     if not (cache := replica.cache):
         return 0.0
-    on_gpu = cache.matched_blocks(runs)
-    on_host = cache.matched_blocks(runs, with_host=True) - on_gpu if cache.host_blocks else 0
-    return on_gpu + HOST_HIT_CREDIT * on_host
+    credit: float
+    credit = above = cache.matched_blocks(runs)
+    for depth, share in enumerate(LOWER_HIT_CREDITS[: len(cache.lower)], ON_HOST):
+        matched = cache.matched_blocks(runs, depth)
+        credit, above = credit + share * (matched - above), matched
+    return credit
 
 
 def balancer(replicas: list[Replica], context: Context, requests: Requests, seed: int) -> LeastLoaded:

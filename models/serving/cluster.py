@@ -158,5 +158,9 @@ def _equip(
         replica.hands_on, replica.adapters = deployment.hands_on, adapters
         replica.role = "prefill" if replica.hands_on else "decode" if deployment.prefill else workload.phase
         if requests.segments is not None and deployment.prefix_cache and replica.role != "decode":
-            host_blocks = int(policy.host_cache_gib * GIB) // (deployment.gpus * deployment.block_bytes)
-            replica.cache = PrefixCache(deployment.block_tokens, deployment.state_blocks, host_blocks)
+            block_bytes = deployment.gpus * deployment.block_bytes
+            host, disk = (
+                int(gib * GIB) // block_bytes for gib in (policy.host_cache_gib, policy.disk_cache_gib)
+            )
+            host = host or int(policy.host_cache_ratio * replica.most_blocks)
+            replica.cache = PrefixCache(deployment.block_tokens, deployment.state_blocks, (host, disk))

@@ -130,7 +130,7 @@ def deploy(scenario: Scenario, services: list[Service], requests: Requests) -> l
             kv_demand_bytes=kv_bytes,
             pool=pool,
             plans_ahead=plans_ahead(engine, shard),
-            prefix_cache=engine.prefix_cache or bool(scenario.serving_policy.host_cache_gib),
+            prefix_cache=engine.prefix_cache or scenario.serving_policy.has_host_cache,
             splits_prompts=engine.splits_prompts,
             decode_reserve_tokens=engine.decode_reserve_tokens,
             output_reserve_share=engine.output_reserve_share,

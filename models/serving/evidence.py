@@ -41,7 +41,8 @@ def _unmeasured(run: ServingRun, shard: ModelShard) -> dict[str, object]:
         "Kimi's delta attention": model.state_kind == "kimi_delta",
         "one pool alone": workload.phase != "both",
         "chats of several turns": workload.turns > 1,
-        "a host tier of the prefix cache": run.scenario.serving_policy.host_cache_gib,
+        "a host tier of the prefix cache": run.scenario.serving_policy.has_host_cache,
+        "a disk tier of the prefix cache": run.scenario.serving_policy.disk_cache_gib,
     }
 
 

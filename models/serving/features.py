@@ -16,9 +16,11 @@ from rackcast.models.units import GB, MS
 def feature_fields(run: ServingRun, latencies: Latencies) -> dict[str, Any]:
     log, policy = run.log, run.scenario.serving_policy
     fields: dict[str, Any] = hit_fields(run, latencies.finished)
-    if policy.host_cache_gib and fields:
+    if policy.has_host_cache and fields:
         prompt_tokens = max(int(run.requests.input_tokens[latencies.finished].sum()), 1)
         fields["host_hit_rate"] = log.counts["host_hit_tokens"] / prompt_tokens
+        if policy.disk_cache_gib:
+            fields["disk_hit_rate"] = log.counts["disk_hit_tokens"] / prompt_tokens
     if any(deployment.prefill for deployment in run.deployments):
         times_s = np.array(log.transfer_s)[latencies.finished]
         fields["kv_transferred_gb"] = log.counts["kv_received_bytes"] / GB
@@ -60,9 +62,10 @@ def pool_fields(run: ServingRun, deployment: Deployment) -> dict[str, Any]:
 
 def feature_warnings(run: ServingRun) -> list[str]:
     policy, warnings = run.scenario.serving_policy, []
-    if policy.host_cache_gib and run.requests.segments is None:
+    if policy.has_host_cache and run.requests.segments is None:
+        key = "host_cache_gib" if policy.host_cache_gib else "host_cache_ratio"
         warnings.append(
-            "serving_policy.host_cache_gib does nothing here, as nothing says what prompts share. Give "
+            f"serving_policy.{key} does nothing here, as nothing says what prompts share. Give "
             "workload.prefix_tokens, distinct_prompts or turns, or a trace with hash_ids."
         )
     if run.log.counts["refused_starts"]:

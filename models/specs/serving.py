@@ -279,6 +279,12 @@ class ServingPolicy(Spec):
     """Keep finished requests' KV while there is room, for prompts that start alike; null is the engine's."""
     host_cache_gib: NonNegative = 0.0
     """Host memory that each replica has for a second tier of the prefix cache."""
+    host_cache_ratio: NonNegative = 0.0
+    """The same as a multiple of the KV that its GPUs hold. SGLang's hierarchical cache takes 2."""
+    disk_cache_gib: NonNegative = 0.0
+    """Disk space that each replica has for a third tier, behind the host's."""
+    disk_gb_per_s: Positive = 25.0
+    """What a node's disks read and write in all. Assumed: four PCIe 4 NVMe drives."""
     draft: Draft = Field(default_factory=Draft)
     """Speculative decoding."""
     two_batch_overlap: bool = False
@@ -288,10 +294,18 @@ class ServingPolicy(Spec):
     autoscale: Autoscale = Field(default_factory=Autoscale)
     """Replicas that start and stop with the load."""
 
+    @property
+    def has_host_cache(self) -> bool:
+        return bool(self.host_cache_gib or self.host_cache_ratio)
+
     @model_validator(mode="after")
-    def _host_tier_needs_the_cache(self) -> Self:
-        if self.host_cache_gib and self.prefix_cache is False:
-            raise ValueError("host_cache_gib is a tier of the prefix cache, and needs prefix_cache=true")
+    def _each_tier_needs_the_one_above(self) -> Self:
+        if self.host_cache_gib and self.host_cache_ratio:
+            raise ValueError("host_cache_gib and host_cache_ratio each size the host tier; give only one")
+        if self.has_host_cache and self.prefix_cache is False:
+            raise ValueError("a host cache is a tier of the prefix cache, and needs prefix_cache=true")
+        if self.disk_cache_gib and not self.has_host_cache:
+            raise ValueError("disk_cache_gib is reached through the host tier; give host_cache_gib too")
         return self
 
 

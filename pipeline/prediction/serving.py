@@ -11,9 +11,10 @@ from rackcast.models.columns import Array
 from rackcast.models.errors import InputError, suggest
 from rackcast.models.serving.evidence import evidence
 from rackcast.models.serving.latency import STATISTICS, Latencies, service_levels, spread_ms
-from rackcast.models.serving.run import ServingRun, simulate, traffic_of
+from rackcast.models.serving.run import ServingRun, fleet_gpus, simulate, traffic_of
 from rackcast.models.serving.tenants import CHAT_INPUT_CV, CHAT_OUTPUT_CV, workload_of
 from rackcast.models.specs.model import Model
+from rackcast.pipeline.prediction.keys import keyed
 from rackcast.pipeline.prediction.rows import Names, Row, each_row, given, under, with_errors
 
 # What the engines are fitted to and judged on, and what follows from it.
@@ -94,6 +95,11 @@ def _renamed(row: Row, keys: Mapping[str, str]) -> Row:
     return {key: row[column] for column, key in keys.items() if column in row}
 
 
+def _is_cluster(row: Row) -> bool:
+    """Whether its `gpus` are a cluster for the policy to fill, and not just those of its replicas."""
+    return "workload.tenants" in row or row.get("serving_policy", "dedicated") != "dedicated"
+
+
 def _plan(row: Row, model: Model) -> Row:
     """`gpus` are those of both pools. A pool measured alone is the whole deployment."""
     pool = _renamed(row, {f"prefill_{key}": key for key in ("replicas", *DEGREES)})
@@ -102,6 +108,8 @@ def _plan(row: Row, model: Model) -> Row:
     )
     if (phase := row.get("phase", "both")) != "both" or pool.get("replicas") == 0:
         own, pool = own | (pool if phase == "prefill" else {}), {}
+    if _is_cluster(row):
+        return own | under("prefill", pool)
     stages, prefill_gpus = max(own.get("pp", 1), 1), 0
     if pool:
         if "tp" not in own:
@@ -161,6 +169,8 @@ def overrides_of(row: Row, names: Names) -> Row:
         **under("workload", _load(row) | _lengths(row) | _sharing(row) | _renamed(row, WORKLOAD_KEYS)),
         **under("plan", _plan(row, names.model(row["model"]))),
         **under("serving_policy", policy | under("draft", _draft(row))),
+        **({"topology.gpus": row["gpus"]} if _is_cluster(row) else {}),
+        **keyed(row),
     }
 
 
@@ -172,8 +182,13 @@ def run_of(row: Row, names: Names) -> ServingRun:
             row["requests"], max(SIMULATED_REQUESTS, SIMULATED_WAVES * clients)
         )
     scenario = names.scenario(overrides)
-    draft = scenario.serving_policy.draft.model
-    run = simulate(scenario, traffic_of(scenario, {draft: names.model(draft)} if draft else {}))
+    if (workload := workload_of(scenario)).trace:
+        raise InputError("A row gives its own lengths and load. To replay workload.trace, use simulate.")
+    named = (scenario.serving_policy.draft.model, *(tenant.model for tenant in workload.tenants))
+    traffic = traffic_of(scenario, {name: names.model(name) for name in named if name})
+    if (planned := fleet_gpus(traffic.services[0])) != row["gpus"] and not _is_cluster(row):
+        raise InputError(f"gpus={row['gpus']}, but the row's plan keys take {planned}. Use tp and replicas.")
+    run = simulate(scenario, traffic)
     if run.unplaced or np.isnan(run.log.finish_s).any():
         longest, limit = (
             (run.requests.input_tokens + run.requests.output_tokens).max(),

@@ -19,6 +19,7 @@ from rackcast.models.training.powered import PoweredStep, powered_step
 from rackcast.models.training.recompute import MODULES
 from rackcast.models.training.stages import critical_stages
 from rackcast.models.units import GIB
+from rackcast.pipeline.prediction.keys import keyed
 from rackcast.pipeline.prediction.rows import (
     Names,
     PredictionWarning,
@@ -114,6 +115,7 @@ def overrides_of(row: Row, names: Names) -> Row:
         **under("plan", plan),
         **under("software", given(row, *SOFTWARE_COLUMNS)),
         **({"software.year": row["software_year"]} if "software_year" in row else {}),
+        **keyed(row),
     }
 
 

@@ -13,6 +13,8 @@ from rackcast.traces.jobs.options import Options
 from rackcast.traces.jobs.sources import Source, layers_of, options_of
 
 POLICY = "serving_policy"
+HICACHE_RATIO = 2.0  # SGLang's host pool over its GPUs', unless told
+_OF_PROMPTS = r"serving_policy\.(token_budget|(host|disk)_cache_\w+)"  # what a prefill pool sets
 _POOL_KEYS = ("tp", "ep", "attention_dp", "replicas")
 _KV_TYPES = {
     **dict.fromkeys(("auto", "bf16")),
@@ -29,7 +31,8 @@ _HARMLESS = (
     r"parser|tool_c|headless|^(node_rank|master|dist_init|distributed_exec|data_parallel_(size_local|addr|rpc|backend|"
     r"start|rank|hybrid)|disaggregation_|kv_transfer_config|cache_transceiver|enable_cache_report|lora_(modules|"
     r"paths|target)|enable_eplb|eplb_config|moe_config.load_balancer|deepep_mode|enable_dp_lm_head|moe_dense_tp|"
-    r"cuda_graph_config|generation_config|uvicorn|ssl|backend$|enable_chunked_prefill|language_model_only|watchdog)"
+    r"cuda_graph_config|generation_config|uvicorn|ssl|backend$|enable_chunked_prefill|language_model_only|watchdog|"
+    r"kv_cache_config.use_kv_cache_manager)"
 )
 
 
@@ -55,6 +58,17 @@ def _draft(job: Job, method: str | None, checkpoint: str, tokens: int, verified:
     return {f"{POLICY}.draft.{key}": value for key, value in draft.items()}
 
 
+def _offloading(name: str) -> str:
+    """A setting of vLLM's offloading connector, alone or among others."""
+    own = f"kv_transfer_config.{vllm.CONNECTOR_SETTINGS}"
+    return f"{own}.{name} {own}.connectors.{vllm.CONNECTOR_SETTINGS}.{name}"
+
+
+def _note_disk(job: Job, has_disk: bool) -> None:
+    if has_disk and f"{POLICY}.disk_cache_gib" not in job.given:
+        job.unmodelled.append(f"a disk cache of no stated size: give {POLICY}.disk_cache_gib")
+
+
 def _vllm(job: Job, options: Options, has_experts: bool) -> Settings:
     tp, dp = (
         options.count("tensor_parallel_size tp", "plan.tp") or 1,
@@ -74,6 +88,8 @@ def _vllm(job: Job, options: Options, has_experts: bool) -> Settings:
     )
     is_async = options.flag("async_scheduling", True) and not options.flag("no_async_scheduling")
     blocks = options.count("num_gpu_blocks_override")
+    host_gib = options.number("kv_offloading_size") or options.count(_offloading("cpu_bytes_to_use")) / GIB
+    _note_disk(job, options.has(_offloading("secondary_tiers")))
     return {
         "role": _inverse(vllm.KV_ROLES).get(options.text("kv_transfer_config.kv_role")),
         "plan.tp": tp * groups,
@@ -96,7 +112,7 @@ def _vllm(job: Job, options: Options, has_experts: bool) -> Settings:
         f"{POLICY}.block_tokens": block or None,
         f"{POLICY}.kv_capacity_tokens": blocks * (block or 16) or None,
         f"{POLICY}.prefix_cache": caches,
-        f"{POLICY}.host_cache_gib": (options.number("kv_offloading_size") or 0) * groups or None,
+        f"{POLICY}.host_cache_gib": host_gib * groups or None,
         **_adapters(options, options.flag("enable_lora"), "max_loras", "max_lora_rank"),
         **_draft(
             job,
@@ -122,9 +138,10 @@ def _sglang(job: Job, options: Options, has_experts: bool) -> Settings:
     method = options.choice(
         "speculative_algorithm speculative_algo", _inverse(sglang.DRAFT_METHODS) | {"nextn": "mtp"}
     )
-    host_gb = options.count("hicache_size") if options.flag("enable_hierarchical_cache") else 0
-    if options.flag("enable_hierarchical_cache") and not host_gb:
-        job.unmodelled.append(f"a host cache of no stated size: give {POLICY}.host_cache_gib")
+    has_tiers, ratio = options.flag("enable_hierarchical_cache"), options.number("hicache_ratio")
+    host_gb = options.count("hicache_size") * has_tiers
+    is_by_ratio = has_tiers and not host_gb and f"{POLICY}.host_cache_gib" not in job.given
+    _note_disk(job, has_tiers and options.has("hicache_storage_backend"))
     return {
         "role": options.text("disaggregation_mode"),
         "static_memory_share": options.number("mem_fraction_static", f"{POLICY}.memory_share"),
@@ -146,6 +163,7 @@ def _sglang(job: Job, options: Options, has_experts: bool) -> Settings:
         or None,
         f"{POLICY}.prefix_cache": not options.flag("disable_radix_cache"),
         f"{POLICY}.host_cache_gib": host_gb * GB * tp * pp / GIB or None,
+        f"{POLICY}.host_cache_ratio": (ratio or HICACHE_RATIO) if is_by_ratio else None,
         **_adapters(
             options, options.flag("enable_lora"), "max_device_loras max_loras_per_batch", "max_lora_rank"
         ),
@@ -185,6 +203,7 @@ def _trtllm(job: Job, options: Options, has_experts: bool) -> Settings:
         f"{POLICY}.kv_capacity_tokens": options.count(f"{cache}.max_tokens") or None,
         f"{POLICY}.prefix_cache": options.flag(f"{cache}.enable_block_reuse", default=True),
         f"{POLICY}.host_cache_gib": options.count(f"{cache}.host_cache_size") * tp * pp / GIB or None,
+        f"{POLICY}.disk_cache_gib": options.count(f"{cache}.disk_cache_size") * tp * pp / GIB or None,
         f"{POLICY}.reserves_output": False if scheduler == "max_utilization" else None,
         **_adapters(
             options, options.has("lora_config"), "lora_config.max_loras", "lora_config.max_lora_rank"
@@ -269,7 +288,7 @@ def read(job: Job, sources: Sequence[Source]) -> None:
     if prefill and others:
         pool = _pool(job, prefill)
         main |= {f"plan.prefill.{key}": pool[f"plan.{key}"] for key in _POOL_KEYS}
-        main |= {key: value for key, value in pool.items() if key == f"{POLICY}.token_budget"}
+        main |= {key: value for key, value in pool.items() if re.fullmatch(_OF_PROMPTS, key)}
     elif main.get("role") in ("prefill", "decode"):
         main["workload.phase"] = main["role"]
     job.static_memory_share = main.get("static_memory_share")

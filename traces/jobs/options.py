@@ -42,6 +42,8 @@ def flattened(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
                 yield from flattened(value, f"{name}.")
         elif isinstance(value, list):
             yield name, [item for item in value if not isinstance(item, dict | list)]
+            for item in value if name.endswith(".connectors") else ():  # of vLLM's MultiConnector
+                yield from flattened(item, f"{name}.") if isinstance(item, dict) else ()
         elif value is not None:
             yield name, value
 

@@ -1,11 +1,13 @@
 """Scheduling with a prefix cache: a prompt computes, and holds, only what the replica lacks."""
 
-from rackcast.models.parallel.paths import HOST
+from functools import partial
+
 from rackcast.models.serving.engine.decoding import Request
-from rackcast.models.serving.engine.prefix_cache import PrefixCache, Run, block_runs
+from rackcast.models.serving.engine.prefix_cache import ON_DISK, ON_HOST, PrefixCache, Run, block_runs
 from rackcast.models.serving.engine.replica import Pool, Replica
 from rackcast.models.serving.engine.scheduler import Relief, Scheduler
 from rackcast.models.serving.requests import Requests
+from rackcast.models.serving.tiers.cache_copies import CacheCopies
 from rackcast.models.serving.tiers.context import Context
 
 
@@ -25,7 +27,8 @@ class CachingScheduler(Scheduler):
         self._context = context
         self._requests = requests
         self._pinned: dict[Request, list[Run]] = {}
-        self._loaded: dict[Request, int] = {}  # tokens that came from the host
+        self._copies = CacheCopies(context.links)
+        self._loaded: dict[Request, tuple[int, int]] = {}  # tokens that came from the host, and from disk
         self._resumed: set[Request] = set()  # after a preemption
 
     def _runs(self, cache: PrefixCache, request: Request, with_answer: bool = False) -> list[Run]:
@@ -48,29 +51,32 @@ class CachingScheduler(Scheduler):
         if cache := replica.cache:
             runs, prompt_tokens = self._pinned[request], request.prompt_tokens
             hit_tokens = cache.hit_tokens(runs, prompt_tokens)
-            if cache.host_blocks and request not in self._loaded:
-                host_tokens = cache.hit_tokens(runs, prompt_tokens, with_host=True) - hit_tokens
-                if host_tokens > 0:
-                    self._load(replica, cache, request, hit_tokens, host_tokens)
+            if cache.lower and request not in self._loaded:
+                deepest_tokens = cache.hit_tokens(runs, prompt_tokens, ON_DISK)
+                if deepest_tokens > hit_tokens:
+                    self._load(replica, cache, request, hit_tokens, deepest_tokens)
                     return False
             request.computed = hit_tokens
             # Prompts are computed in order, so any that is admitted later finds these blocks filled.
             states = cache.states(runs, cache.matched_blocks(runs), prompt_tokens // cache.block_tokens)
             cache.fill(runs, prompt_tokens)
             cache.idle.keep(states)
-            self._write_through(replica, cache, runs + states)
+            if cache.lower:
+                self._copies.write_through(replica, cache.lower, runs + states)
         elif (hit_rate := self._requests.hit_rate) and replica.deployment.prefix_cache:
             request.computed = min(round(hit_rate * request.prompt_tokens), request.prompt_tokens - 1)
-        host_tokens = self._loaded.pop(request, 0)
+        host_tokens, disk_tokens = self._loaded.pop(request, (0, 0))
         if request not in self._resumed and replica.role != "decode":
             self._log.cached_tokens[request.index] = request.computed
-            self._log.counts["host_hit_tokens"] += min(host_tokens, request.computed)
+            self._log.counts["host_hit_tokens"] += (host_tokens := min(host_tokens, request.computed))
+            self._log.counts["disk_hit_tokens"] += min(disk_tokens, request.computed - host_tokens)
         return super()._begin(replica, request)
 
-    def _load(self, replica: Replica, cache: PrefixCache, request: Request, hit: int, tokens: int) -> None:
-        """Other requests run meanwhile. This one then heads the queue, and finds the blocks on the GPU."""
-        runs, blocks = self._pinned[request], (hit + tokens) // cache.block_tokens
-        self._loaded[request] = tokens
+    def _load(self, replica: Replica, cache: PrefixCache, request: Request, start: int, end: int) -> None:
+        """Other requests run meanwhile. This one then heads the queue, and finds these tokens on the GPU."""
+        runs, blocks = self._pinned[request], end // cache.block_tokens
+        host_end = cache.hit_tokens(runs, request.prompt_tokens, ON_HOST)
+        self._loaded[request] = host_end - start, end - host_end
         replica.returning += 1
 
         def arrived() -> None:
@@ -81,16 +87,13 @@ class CachingScheduler(Scheduler):
             replica.promised_blocks -= request.final_blocks
             replica.waiting.appendleft(request)
 
-        size_bytes = (tokens // cache.block_tokens + cache.state_blocks) * replica.kv.block_bytes
-        legs = [(HOST, gpu, size_bytes) for gpu in replica.gpus]
-        self._context.links.copy(legs, lambda: self._context.rounds.at_boundary(replica, arrived))
+        def blocks_from(token: int) -> int:
+            return blocks - token // cache.block_tokens + cache.state_blocks if token < end else 0
 
-    def _write_through(self, replica: Replica, cache: PrefixCache, runs: list[Run]) -> None:
-        if not cache.host_blocks:
-            return
-        blocks = sum([blocks - cache.host.held.get(key, 0) for key, blocks in runs])
-        legs = [(gpu, HOST, blocks * replica.kv.block_bytes) for gpu in replica.gpus]
-        self._context.links.copy(legs, lambda: cache.keep_on_host(runs), urgent=False)
+        at_boundary = partial(self._context.rounds.at_boundary, replica, arrived)
+        self._copies.load(
+            replica, cache.lower, runs, (blocks_from(start), blocks_from(host_end)), at_boundary
+        )
 
     def _give_blocks(self, replica: Replica, request: Request, tokens: int) -> None:
         if not (cache := replica.cache):
@@ -102,7 +105,8 @@ class CachingScheduler(Scheduler):
             whole = self._runs(cache, request, with_answer=True)
             states = cache.states(whole, tokens // cache.block_tokens)
             cache.idle.keep(states + whole[len(runs) :])
-            self._write_through(replica, cache, whole + states)
+            if cache.lower:
+                self._copies.write_through(replica, cache.lower, whole + states)
         is_cut_short = request is replica.prefilling
         kept_blocks = cache.unpin(runs, request.computed // cache.block_tokens if is_cut_short else None)
         replica.kv.resize(kept_blocks + request.unused_blocks - replica.blocks_for(tokens))

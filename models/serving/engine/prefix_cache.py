@@ -3,11 +3,14 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from rackcast.models.serving.requests import Segments
 
 # A segment's key and its whole blocks. The state saved at a segment's end has the key `~key`.
 Run = tuple[int, int]
+# How deep a look-up goes. Each tier counts what those above it hold.
+ON_GPU, ON_HOST, ON_DISK = range(3)
 
 
 def block_runs(segments: Segments, block_tokens: int) -> list[Run]:
@@ -39,6 +42,9 @@ class BlockStore:
         self.blocks -= blocks
         return blocks
 
+    def lacking_blocks(self, runs: list[Run]) -> int:
+        return sum([max(blocks - self.held.get(key, 0), 0) for key, blocks in runs])
+
     def trim(self, most_blocks: int) -> None:
         while (excess := self.blocks - most_blocks) > 0:
             key = next(iter(self.held))
@@ -47,6 +53,16 @@ class BlockStore:
                 self.blocks -= excess
             else:
                 self.take(key)
+
+
+class LowerTier(BlockStore):
+    def __init__(self, most_blocks: int) -> None:
+        super().__init__()
+        self.most_blocks = most_blocks
+
+    def write(self, runs: list[Run]) -> None:
+        self.keep(reversed(runs))
+        self.trim(self.most_blocks)
 
 
 @dataclass(slots=True)
@@ -58,32 +74,31 @@ class Pinned:
 class PrefixCache:
     """Running requests share runs by reference count. Idle runs lie in memory that counts as free."""
 
-    def __init__(self, block_tokens: int, state_blocks: int, host_blocks: int = 0) -> None:
-        self.block_tokens, self.state_blocks, self.host_blocks = block_tokens, state_blocks, host_blocks
-        self.idle, self.host = BlockStore(), BlockStore()
+    def __init__(self, block_tokens: int, state_blocks: int, lower_blocks: Iterable[int] = ()) -> None:
+        """`lower_blocks` is the room on the host, and then on disk. 0 is no such tier."""
+        self.block_tokens, self.state_blocks, self.idle = block_tokens, state_blocks, BlockStore()
+        self.lower = [LowerTier(blocks) for blocks in takewhile(bool, lower_blocks)]
         self.pinned: dict[int, Pinned] = {}
         self.saved_blocks = 0  # that running requests would hold besides, if they shared nothing
 
-    def _held(self, key: int, with_host: bool) -> int:
+    def _held(self, key: int, depth: int) -> int:
         pinned = self.pinned.get(key)
         blocks = pinned.computed_blocks if pinned else self.idle.held.get(key, 0)
-        return max(blocks, self.host.held.get(key, 0)) if with_host else blocks
+        return max([blocks, *(tier.held.get(key, 0) for tier in self.lower[:depth])]) if depth else blocks
 
-    def matched_blocks(self, runs: list[Run], with_host: bool = False) -> int:
+    def matched_blocks(self, runs: list[Run], depth: int = ON_GPU) -> int:
         matched = 0
         for key, blocks in runs:
-            matched += (held := self._held(key, with_host))
+            matched += (held := self._held(key, depth))
             if held < blocks:
                 break
         return matched
 
-    def hit_tokens(self, runs: list[Run], prompt_tokens: int, with_host: bool = False) -> int:
+    def hit_tokens(self, runs: list[Run], prompt_tokens: int, depth: int = ON_GPU) -> int:
         """The last token is always computed. Window and state layers resume only where a state was saved."""
-        blocks = self.matched_blocks(runs, with_host)
+        blocks = self.matched_blocks(runs, depth)
         if self.state_blocks:
-            saved = (
-                end for key, end in _ends(runs, blocks) if self._held(~key, with_host) == self.state_blocks
-            )
+            saved = (end for key, end in _ends(runs, blocks) if self._held(~key, depth) == self.state_blocks)
             blocks = max(saved, default=0)
         return min(blocks, (prompt_tokens - 1) // self.block_tokens) * self.block_tokens
 
@@ -127,10 +142,6 @@ class PrefixCache:
             return []
         keys = [key for most in blocks for key, _ in _ends(runs, most)[-1:]]
         return [(~key, self.state_blocks) for key in dict.fromkeys(keys)]
-
-    def keep_on_host(self, runs: list[Run]) -> None:
-        self.host.keep(reversed(runs))
-        self.host.trim(self.host_blocks)
 
 
 def _ends(runs: list[Run], most_blocks: int) -> list[tuple[int, int]]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from rackcast.models.parallel.shard import ModelShard
 from rackcast.models.serving.launch import sglang, trtllm, vllm
-from rackcast.models.serving.launch.server import DRAFT_CHECKPOINT, Flags, Server
+from rackcast.models.serving.launch.server import CACHE_FOLDER, DRAFT_CHECKPOINT, Flags, Server
 from rackcast.models.specs.scenario import Scenario
+from rackcast.models.units import GIB
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ def notes(server: Server) -> list[str]:
             shard.precision not in (model.weight_dtype, "bf16", "fp16")
         ),
         f"Put the draft's path in place of {DRAFT_CHECKPOINT}.": shard.draft and shard.draft.method != "mtp",
+        f"Put a folder on {server.disk_cache_bytes / GIB:g} GiB of local disk in place of {CACHE_FOLDER}.": (
+            server.disk_cache_bytes
+        ),
         "A replica spans nodes: give each its rank and the first one's address.": server.nodes > 1,
         "The two pools need a proxy in front, such as Dynamo or SGLang's router.": server.role == "prefill",
     }

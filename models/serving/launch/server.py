@@ -17,7 +17,7 @@ from rackcast.models.units import GIB
 
 # A value of True stands for a bare flag, and None or False for no flag.
 Flags = list[tuple[str, Any]]
-DRAFT_CHECKPOINT = "DRAFT_CHECKPOINT"
+DRAFT_CHECKPOINT, CACHE_FOLDER = "DRAFT_CHECKPOINT", "CACHE_FOLDER"
 
 
 def as_json(value: dict[str, Any]) -> str:
@@ -89,5 +89,13 @@ class Server:
 
     @property
     def host_cache_bytes(self) -> float:
-        """Of the whole replica."""
-        return self.scenario.serving_policy.host_cache_gib * GIB
+        """Of the whole replica. A decode pool has no prefix cache."""
+        policy, deployment = self.scenario.serving_policy, self.deployment
+        kv_bytes = (
+            self.kv_capacity_tokens // deployment.block_tokens * deployment.block_bytes * deployment.gpus
+        )
+        return (policy.host_cache_gib * GIB or policy.host_cache_ratio * kv_bytes) * (self.role != "decode")
+
+    @property
+    def disk_cache_bytes(self) -> float:
+        return self.scenario.serving_policy.disk_cache_gib * GIB * (self.role != "decode")

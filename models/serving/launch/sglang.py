@@ -3,7 +3,7 @@
 from math import ceil
 
 from rackcast.models.parallel.shard import ModelShard
-from rackcast.models.serving.launch.server import DRAFT_CHECKPOINT, Flags, Server
+from rackcast.models.serving.launch.server import CACHE_FOLDER, DRAFT_CHECKPOINT, Flags, Server
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GB
 
@@ -18,7 +18,13 @@ def lacks(_: Scenario, shard: ModelShard, role: str) -> dict[str, object]:
 
 
 def environment(server: Server) -> dict[str, str]:
-    return {"SGLANG_ENABLE_PP_SPEC": "1"} if server.shard.pp > 1 and server.shard.draft else {}
+    variables = {"SGLANG_ENABLE_PP_SPEC": "1"} if server.shard.pp > 1 and server.shard.draft else {}
+    if server.disk_cache_bytes:
+        variables["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = CACHE_FOLDER
+        variables["SGLANG_HICACHE_FILE_BACKEND_MAX_SIZE"] = str(
+            int(server.disk_cache_bytes / server.shard.gpus)
+        )
+    return variables
 
 
 def _layout(server: Server) -> Flags:
@@ -70,6 +76,7 @@ def flags(server: Server) -> Flags:
         ("--disable-radix-cache", not deployment.prefix_cache),
         ("--enable-hierarchical-cache", server.host_cache_bytes > 0),
         ("--hicache-size", ceil(server.host_cache_bytes / shard.gpus / GB) or None),
+        ("--hicache-storage-backend", server.disk_cache_bytes > 0 and "file"),
         *_speculation(shard),
         ("--disaggregation-mode", server.role != "both" and server.role),
         ("--enable-lora", has_adapters),

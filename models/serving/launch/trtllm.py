@@ -1,7 +1,7 @@
 """The flags of `trtllm-serve`, from TensorRT-LLM's source at commit 000f4ba. `--set` takes its YAML keys."""
 
 from rackcast.models.parallel.shard import ModelShard
-from rackcast.models.serving.launch.server import DRAFT_CHECKPOINT, Flags, Server, as_json
+from rackcast.models.serving.launch.server import CACHE_FOLDER, DRAFT_CHECKPOINT, Flags, Server, as_json
 from rackcast.models.specs.scenario import Scenario
 
 DRAFT_METHODS = {"mtp": "MTP", "eagle3": "Eagle3", "model": "DraftTarget"}
@@ -41,6 +41,9 @@ def _settings(server: Server) -> Flags:
         ("kv_cache_config.max_tokens", server.scenario.serving_policy.kv_capacity_tokens),
         ("kv_cache_config.enable_block_reuse", str(deployment.prefix_cache).lower()),
         ("kv_cache_config.host_cache_size", int(server.host_cache_bytes / shard.gpus)),
+        ("kv_cache_config.use_kv_cache_manager_v2", server.disk_cache_bytes and "true"),
+        ("kv_cache_config.disk_cache_size", int(server.disk_cache_bytes / shard.gpus)),
+        ("kv_cache_config.disk_cache_path", server.disk_cache_bytes and CACHE_FOLDER),
         ("scheduler_config.capacity_scheduler_policy", not deployment.reserves_output and "MAX_UTILIZATION"),
         ("disable_overlap_scheduler", not server.engine.async_scheduling and "true"),
         ("moe_config", shard.redundant_experts and as_json(balancer)),

@@ -2,13 +2,14 @@
 
 from rackcast.models.parallel.shard import ModelShard
 from rackcast.models.serving.exchanges import uses_deepep
-from rackcast.models.serving.launch.server import DRAFT_CHECKPOINT, Flags, Server, as_json
+from rackcast.models.serving.launch.server import CACHE_FOLDER, DRAFT_CHECKPOINT, Flags, Server, as_json
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.units import GIB
 
 KV_TYPES = {"bf16": "bfloat16", "fp16": "float16", "fp8": "fp8"}
 DRAFT_METHODS = {"mtp": "mtp", "eagle3": "eagle3", "model": "draft_model"}
 KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
+CONNECTOR_SETTINGS = "kv_connector_extra_config"
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 
 
@@ -42,6 +43,21 @@ def _layout(server: Server) -> Flags:
     ]
 
 
+def _connectors(server: Server) -> Flags:
+    """`--kv-offloading-size` replaces any other connector, so it serves only a host tier alone."""
+    role, host_bytes = KV_ROLES.get(server.role), server.host_cache_bytes / server.shard.attention_dp
+    if not (role or server.disk_cache_bytes):
+        return [("--kv-offloading-size", host_bytes / GIB or None)]
+    tiers: dict[str, object] = {"cpu_bytes_to_use": int(host_bytes)}
+    if server.disk_cache_bytes:
+        tiers["spec_name"] = "TieringOffloadingSpec"
+        tiers["secondary_tiers"] = [{"type": "fs", "root_dir": CACHE_FOLDER}]
+    offload = {"kv_connector": "OffloadingConnector", "kv_role": "kv_both", CONNECTOR_SETTINGS: tiers}
+    send = {"kv_connector": "NixlConnector", "kv_role": role}
+    both = send | {"kv_connector": "MultiConnector", CONNECTOR_SETTINGS: {"connectors": [send, offload]}}
+    return [("--kv-transfer-config", as_json(offload if not role else both if host_bytes else send))]
+
+
 def flags(server: Server) -> Flags:
     shard, deployment, draft = server.shard, server.deployment, server.shard.draft
     stated_tokens = server.scenario.serving_policy.kv_capacity_tokens
@@ -50,7 +66,6 @@ def flags(server: Server) -> Flags:
         "model": None if draft.method == "mtp" else DRAFT_CHECKPOINT,
         "num_speculative_tokens": draft.tokens,
     }
-    transfer = {"kv_connector": "NixlConnector", "kv_role": KV_ROLES.get(server.role)}
     has_adapters = shard.adapter_slots > 0
     return [
         *_layout(server),
@@ -64,9 +79,8 @@ def flags(server: Server) -> Flags:
         ("--block-size", deployment.block_tokens),
         ("--kv-cache-dtype", KV_TYPES[shard.kv_dtype]),
         ("--enable-prefix-caching" if deployment.prefix_cache else "--no-enable-prefix-caching", True),
-        ("--kv-offloading-size", server.host_cache_bytes / shard.attention_dp / GIB or None),
         ("--speculative-config", speculation and as_json(speculation)),
-        ("--kv-transfer-config", server.role != "both" and as_json(transfer)),
+        *_connectors(server),
         ("--enable-lora", has_adapters),
         ("--max-loras", has_adapters and shard.adapter_slots),
         ("--max-lora-rank", has_adapters and min(rank for rank in LORA_RANKS if rank >= shard.adapter_rank)),

@@ -75,8 +75,8 @@ class Lodging:
             while group.leases:
                 context.lending.close(group.leases[-1])
             group.kv.remote_blocks = group.stream_bytes = 0
-            if group.cache:
-                group.cache.host.trim(0)
+            for tier in group.cache.lower if group.cache else ():
+                tier.trim(0)
         take(replica.span_pools, -weights.held_bytes)
         weights.offloaded = weights.layers
         move_out(context.rounds, replica)

@@ -76,7 +76,7 @@ class Demand:
     @classmethod
     def of(cls, scenario: Scenario, service: Service, requests: Requests) -> Self:
         workload, inputs = workload_of(scenario), requests.input_tokens
-        has_cache = engine_of(scenario).prefix_cache or scenario.serving_policy.host_cache_gib
+        has_cache = engine_of(scenario).prefix_cache or scenario.serving_policy.has_host_cache
         cached = np.minimum(_most_cached(requests), inputs - 1) if has_cache else 0 * inputs
         # A chat's earlier turns have ended, and a hit that is only a rate is nobody's.
         is_shared = workload.turns == 1 and requests.segments is not None

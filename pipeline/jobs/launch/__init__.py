@@ -23,7 +23,7 @@ _IN_FLAGS = re.compile(
     r"|loss|optimizer|\w+_bytes|weights|\w+_kernels?|groups_experts|reduces_every_microbatch|expert_backend"
     r"|async_scheduling)"
     r"|serving_policy\.(token_budget|max_\w+|block_tokens|memory_share|kv_capacity_tokens|prefix_cache"
-    r"|host_cache_gib|two_batch_overlap|draft\.(method|tokens|verified_tokens))"
+    r"|host_cache_\w+|two_batch_overlap|draft\.(method|tokens|verified_tokens))"
 )
 
 

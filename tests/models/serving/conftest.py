@@ -39,9 +39,10 @@ def toy():
     def build(
         tenants, policy="dedicated", gpus=1, *, jump=True, workload=None, recorded=None, top=None, **settings
     ):
+        gpu = GPU.changed(**settings.pop("gpu", {}))
         scenario = Scenario.model_validate(
             {
-                "hardware": GPU,
+                "hardware": gpu,
                 "model": MODELS["small"],
                 "topology": {"gpus": gpus},
                 "workload": {

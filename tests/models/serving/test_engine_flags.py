@@ -60,20 +60,32 @@ def test_memory_flags_give_each_engine_the_kv_that_was_priced():
 
 
 def test_drafts_pools_host_caches_and_adapters_are_all_there():
-    features = "serving_policy.draft.method=eagle3 serving_policy.draft.tokens=2 plan.tp=2 plan.prefill.tp=1"
+    features = "serving_policy.draft.method=eagle3 serving_policy.draft.tokens=2 plan.tp=1 plan.prefill.tp=2"
     features += " serving_policy.host_cache_gib=100 workload.adapters=9 workload.adapter_rank=24"
-    (vllm, prefill), (sglang, _), (trtllm, _) = (
+    features += " serving_policy.disk_cache_gib=400"
+    (decode, vllm), (sglang_decode, sglang), (_, trtllm) = (
         map(flags_of, servers(f"{features} workload.kv_dtype=fp8 software={name}")) for name in launch.ENGINES
     )
     assert json.loads(vllm["--speculative-config"])["num_speculative_tokens"] == 2
-    roles = [json.loads(flags["--kv-transfer-config"])["kv_role"] for flags in (prefill, vllm)]
-    assert roles == ["kv_producer", "kv_consumer"]
-    assert (prefill["--tensor-parallel-size"], vllm["--tensor-parallel-size"]) == ("1", "2")
-    assert (float(vllm["--kv-offloading-size"]), vllm["--max-lora-rank"]) == (100, "32")
+    # --kv-offloading-size would replace the connector that sends the KV.
+    send, offload = json.loads(vllm["--kv-transfer-config"])["kv_connector_extra_config"]["connectors"]
+    assert "--kv-offloading-size" not in vllm | decode
+    assert (send["kv_role"], json.loads(decode["--kv-transfer-config"])["kv_role"]) == (
+        "kv_producer",
+        "kv_consumer",
+    )
+    tiers = offload["kv_connector_extra_config"]
+    assert (tiers["cpu_bytes_to_use"], tiers["secondary_tiers"][0]["type"]) == (100 * GIB, "fs")
+    assert (vllm["--tensor-parallel-size"], decode["--tensor-parallel-size"]) == ("2", "1")
+    assert vllm["--max-lora-rank"] == "32"
     assert (sglang["--speculative-num-steps"], sglang["--speculative-num-draft-tokens"]) == ("2", "3")
-    assert (sglang["--hicache-size"], sglang["--disaggregation-mode"]) == ("54", "decode")  # GB, for each GPU
+    assert (sglang["--hicache-size"], sglang["--hicache-storage-backend"]) == (
+        "54",
+        "file",
+    )  # GB, for each GPU
+    assert sglang_decode["--disaggregation-mode"] == "decode" and "--hicache-size" not in sglang_decode
     assert json.loads(trtllm["speculative_config"])["max_draft_len"] == 2
-    assert int(trtllm["kv_cache_config.host_cache_size"]) == 50 * GIB
+    assert [int(trtllm[f"kv_cache_config.{tier}_cache_size"]) / GIB for tier in ("host", "disk")] == [50, 200]
     assert (vllm["--kv-cache-dtype"], sglang["--kv-cache-dtype"], trtllm["--kv_cache_dtype"]) == (
         "fp8",
         "fp8_e4m3",

@@ -86,6 +86,8 @@ def featured(draw, layout):
         "preemption": st.just("swap"),
         "reserves_output": st.booleans(),
         "max_adapters": st.just(2),
+        "migration": st.booleans(),
+        "stream_kv_gib": st.just(0.2),
         "autoscale": st.just({"max_replicas": 3, "interval_s": 1, "start_s": 1}),
     }
     if policy == "dedicated":
@@ -95,13 +97,18 @@ def featured(draw, layout):
         {"mixes_batches": False, "decode_reserve_tokens": 512, "output_reserve_share": 0.1},
         {"splits_prompts": False},
     ]
+    top = {"plan": plan, "software": draw(st.sampled_from(engines)), "seed": draw(st.integers(0, 999))}
+    top["security"] = {"mode": draw(st.sampled_from(["none", "hopper_spt", "hopper_ppcie", "link_gcm"]))}
+    if "host_cache_gib" in (chosen := draw(st.fixed_dictionaries({}, optional=optional))):
+        chosen["disk_cache_gib"] = draw(st.sampled_from([0, 8]))
     return {
+        "gpu": {"power_limit_w": draw(st.sampled_from([None, 200]))},
         "tenants": tenants,
         "policy": policy,
         "gpus": 12 if policy == "dedicated" else draw(st.sampled_from([2, 4])) * plan.get("pp", 1),
         "workload": workload | {"adapters": draw(st.sampled_from([0, 0, 3]))},
-        "top": {"plan": plan, "software": draw(st.sampled_from(engines)), "seed": draw(st.integers(0, 999))},
-        **draw(st.fixed_dictionaries({}, optional=optional)),
+        "top": top,
+        **chosen,
     }
 
 
@@ -179,6 +186,34 @@ def check_iterations(run):
         assert (own.emitted <= deployment.max_sequences).all()
 
 
+def check_tokens(run):
+    """A prompt is computed or found once, unless it was preempted. Only prefill replicas compute one."""
+    log, rows, finished = run.log, run.stretches, np.isfinite(run.log.finish_s)
+    arrival_s, first_s, finish_s = np.array([log.arrival_s, log.first_token_s, log.finish_s])[:, finished]
+    assert ((arrival_s <= first_s) & (first_s <= finish_s)).all()
+    replicas = [run.cluster.replicas[int(index)] for index in rows.replica]
+    verified = np.array([one.deployment.service.shard.verified_tokens for one in replicas])
+    computed = (rows.tokens - verified * rows.decodes) * rows.iterations
+    if run.scenario.workload.phase == "both":
+        needed = (run.requests.input_tokens - log.cached_tokens)[finished].sum()
+        assert computed.sum() >= needed - 1e-6
+    if not log.counts["preemptions"]:
+        assert run.scenario.workload.phase != "both" or computed.sum() == pytest.approx(needed)
+        assert computed[[one.role == "decode" for one in replicas]] == pytest.approx(0, abs=1e-6)
+
+
+def check_gpus(run, result):
+    """No GPU works longer than the run, or unbilled, or above its power limit."""
+    widths = np.array([len(one.gpus) for one in run.cluster.replicas])[run.stretches.replica.astype(int)]
+    gpus = result.get("mean_gpus", result["gpus"])
+    assert widths @ run.stretches.busy_s <= gpus * run.duration_s * (1 + 1e-9)
+    assert gpus <= result.get("peak_gpus", gpus) * (1 + 1e-9) <= result["gpus"] * (1 + 1e-9)
+    assert result["mean_power_w"] <= (run.scenario.hardware.power_limit_w or run.scenario.hardware.tdp_w)
+    if run.scenario.security.traits.scaleup == "staged":
+        assert not any(kind.startswith(("scaleup", "nic")) for kind in result["busiest_link_use"])
+    assert all(use <= 1 + 1e-6 for use in result["busiest_link_use"].values())
+
+
 @pytest.mark.parametrize("policy", POLICIES)
 @settings(max_examples=8)
 @given(tenants=TENANTS, options=SETTINGS)
@@ -210,7 +245,7 @@ def test_jumping_over_decodes_changes_nothing(ran, policy, tenants, options):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @settings(max_examples=10)
 @given(data=st.data())
-def test_with_any_features_memory_adds_up_and_jumps_change_nothing(toy, ran, layout, data):
+def test_with_any_features_memory_tokens_and_time_add_up_and_jumps_change_nothing(toy, ran, layout, data):
     arguments = data.draw(featured(layout))
     run_checked(run := toy(**arguments), check_requests=lambda run: None)
     result, history = summarise(run), run.cluster.usage.history()
@@ -218,6 +253,8 @@ def test_with_any_features_memory_adds_up_and_jumps_change_nothing(toy, ran, lay
         result["finished"] + result["rejected"] == np.isfinite(run.log.arrival_s).sum() == len(run.requests)
     )
     assert (history.slack >= 0).all()
+    check_tokens(run)
+    check_gpus(run, result)
     for replica in run.cluster.replicas:
         assert not (replica.kv.blocks or replica.promised_blocks or replica.load or replica.returning)
         assert not replica.untaken_tokens

@@ -1,14 +1,16 @@
-"""Prefix caching, its host tier, and the routers."""
+"""Prefix caching, its lower tiers, and the routers."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from rackcast.models.parallel.paths import DISK_LATENCY_S
 from rackcast.models.serving.arrivals import replay, rounding_s
 from rackcast.models.serving.engine.prefix_cache import BlockStore, PrefixCache, block_runs
 from rackcast.models.serving.summary import summarise
-from rackcast.models.specs.serving import ServingWorkload
+from rackcast.models.specs.serving import ServingPolicy, ServingWorkload
+from rackcast.models.units import GIB
 
 SMALL = {"model": "small"}
 CHAT = SMALL | {"rate_per_s": 4, "input_tokens": 600, "output_tokens": 20}
@@ -91,6 +93,75 @@ def test_running_requests_push_idle_blocks_out_and_the_host_tier_keeps_them(toy,
     load_s = price.time_s(loaded_tokens // 16 * deployment.block_bytes)
     assert tiered.stretches.start_s[tiered.stretches.tokens == 100] == pytest.approx([900 + load_s])
     assert tiered.log.first_token_s[2] < plain.log.first_token_s[2]
+
+
+def test_a_disk_hit_waits_for_the_disk_and_then_for_the_link(toy, ran, table):
+    replica = toy([SMALL]).cluster.replicas[0]
+    room, block_bytes = replica.most_tokens, replica.kv.block_bytes
+    requests = table(prompt(0, (0, 4000)), prompt(10, (1, room - 4)), prompt(900, (0, 4000), (2, 4100)))
+    host = {"host_cache_gib": (room // 16 + 100) * block_bytes / GIB}  # 100 blocks of the first prompt stay
+    run = ran([SMALL], recorded=requests, **host, disk_cache_gib=64, disk_gb_per_s=2)
+    assert ran([SMALL], recorded=requests, **host).log.cached_tokens[2] == 1600
+    assert run.log.cached_tokens[2] == 4000
+    loaded = 250 - ran([SMALL], recorded=requests).log.cached_tokens[2] // 16
+    assert (run.log.counts["host_hit_tokens"], run.log.counts["disk_hit_tokens"]) == (
+        16 * loaded - 2400,
+        2400,
+    )
+    links = run.cluster.context.links
+    load_s = (
+        DISK_LATENCY_S + 150 * block_bytes / 2e9 + links.paths.prices["host"].time_s(loaded * block_bytes)
+    )
+    assert run.stretches.start_s[run.stretches.tokens == 100] == pytest.approx([900 + load_s])
+    assert summarise(run)["disk_hit_rate"] == 2400 / run.requests.input_tokens.sum()
+    # Each block went down once: what the disk gave back was not copied from the GPU again.
+    assert links.carried_bytes["copy_out", 0] / block_bytes == pytest.approx(250 + room // 16 + 6, abs=1)
+
+
+def test_a_disk_that_falls_behind_misses_what_the_host_has_evicted(ran):
+    tenant, load = CHAT | {"rate_per_s": 10}, {"distinct_prompts": 10**6, "duration_s": 20}
+    slow, fast = (
+        ran([tenant], workload=load, host_cache_gib=0.2, disk_cache_gib=64, disk_gb_per_s=rate)
+        for rate in (0.1, 10)
+    )
+    (slow_disk, fast_disk), block_bytes = (
+        [run.cluster.replicas[0].cache.lower[1] for run in (slow, fast)],
+        slow.deployments[0].block_bytes,
+    )
+    assert slow_disk.blocks * block_bytes == pytest.approx(0.1e9 * slow.duration_s, rel=0.1)
+    assert fast_disk.blocks == pytest.approx(len(fast.requests) * (620 // 16), rel=0.02)
+
+
+def test_a_host_tier_may_be_sized_by_the_gpus_cache(toy):
+    replica = toy([CHAT], workload={"turns": 2}, host_cache_ratio=2).cluster.replicas[0]
+    assert [tier.most_blocks for tier in replica.cache.lower] == [2 * replica.most_blocks]
+
+
+@pytest.mark.parametrize(("busy_tokens", "chosen"), [(0, [0, 0, 0]), (800, [0, 0, 1]), (1400, [0, 1, 1])])
+def test_the_router_credits_a_hit_by_its_tier(toy, table, busy_tokens, chosen):
+    """Of 100 blocks, the GPU saves 100, the host 75 and the disk 25, against the load beside them."""
+    found = []
+    for depth in range(3):
+        requests, tiers = table(prompt(0, (0, 1600))), {"host_cache_gib": 8, "disk_cache_gib": 8}
+        run = toy([SMALL | {"replicas": 2}], gpus=2, recorded=requests, router="cache_aware", **tiers)
+        first = run.cluster.replicas[0]
+        [first.cache.idle, *first.cache.lower][depth].keep(block_runs(run.requests.segments[0][:-1], 16))
+        first.kv.resize(busy_tokens // 16)
+        found.append(run.cluster.router.pools[0].choose(0, 1600).index)
+    assert found == chosen
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"disk_cache_gib": 8}, "through the host"),
+        ({"host_cache_gib": 8, "host_cache_ratio": 2}, "only one"),
+        ({"host_cache_ratio": 2, "prefix_cache": False}, "needs prefix_cache"),
+    ],
+)
+def test_tiers_that_cannot_work_are_refused(settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        ServingPolicy(**settings)
 
 
 def test_state_layers_resume_only_where_a_state_was_saved(toy, ran, table):

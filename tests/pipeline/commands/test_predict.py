@@ -51,6 +51,51 @@ def test_a_row_matches_the_estimate_and_bad_rows_keep_their_place(tmp_path):
     assert "eight" in unreadable["error"] and unreadable["predicted_step_time_s"] is None
 
 
+def test_a_column_named_for_a_key_sets_it(tmp_path):
+    header = RUNS.strip() + ", Security ,hardware.power_limit_w,workload\n"
+    cells = ("link_gcm,400", ",", "on,", ',"300,400"')
+    rows = [f"h100_sxm,8,llama3_8b,4096,64,2,,{one},ours\n" for one in cells]
+    (tmp_path / "runs.csv").write_text(header + "".join(rows))
+    result, plan = rackcast.predict(tmp_path / "runs.csv"), ("workload.global_batch=64", "plan.tp=2")
+    both, blank, unknown, swept = result["predictions"]
+    estimate = rackcast.estimate(*plan, "security=link_gcm", "hardware.power_limit_w=400")
+    assert both["predicted_step_time_s"] == pytest.approx(estimate["step_time_s"])
+    assert blank["predicted_step_time_s"] == pytest.approx(rackcast.estimate(*plan)["step_time_s"])
+    assert "security" in unknown["error"] and "its own row" in swept["error"]
+    assert result["warnings"][-1].endswith("predictions: workload.")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"security": "hopper_ppcie", "hardware.power_limit_w": 250, "workload.adapters": 3},
+        {"workload.turns": 2, "serving_policy.host_cache_gib": 1, "serving_policy.disk_cache_gib": 9},
+        {"serving_policy.autoscale.max_replicas": 3, "serving_policy.autoscale.interval_s": 1},
+        {"workload.tenants": 3, "serving_policy": "peer_offload", "plan.prefill.replicas": 1},
+    ],
+    ids=lambda keys: next(iter(keys)),
+)
+def test_a_serving_row_with_any_features_matches_the_simulation(tmp_path, keys):
+    row = {"gpu": "h100_sxm", "gpus": 2, "tp": 2, "model": "llama3_8b", "request_rate": 9, "requests": 30}
+    row |= {"input_tokens": 900, "output_tokens": 20} | keys
+    pd.DataFrame([row]).to_csv(tmp_path / "runs.csv", index=False)
+    (predicted,) = rackcast.predict(tmp_path / "runs.csv")["predictions"]
+    load = {"rate_per_s": 9, "requests": 30, "input_tokens": 900, "output_tokens": 20}
+    simulated = rackcast.simulate(
+        "workload=serving", "topology.gpus=2", "plan.tp=2", {"workload": load}, keys
+    )
+    assert predicted["predicted_ttft_ms"] == pytest.approx(simulated["ttft_mean_ms"])
+    assert predicted["predicted_output_tokens_per_s"] == pytest.approx(simulated["output_tokens_per_s"])
+
+
+@pytest.mark.parametrize(("key", "cause"), [("plan.tp", "plan keys take 2"), ("workload.trace", "simulate")])
+def test_a_key_that_contradicts_its_row_is_refused(tmp_path, key, cause):
+    (tmp_path / "runs.csv").write_text(
+        f"gpu,gpus,model,input_tokens,output_tokens,{key}\nh100_sxm,8,llama3_8b,9,9,2"
+    )
+    assert cause in rackcast.predict(tmp_path / "runs.csv")["predictions"][0]["error"]
+
+
 def test_a_models_table_adds_shapes(tmp_path):
     (tmp_path / "runs.csv").write_text(RUNS + "h100_sxm,8,mine,4096,64,1,\nh100_sxm,8,llama2_7b,4096,64,1,\n")
     (tmp_path / "models.csv").write_text(

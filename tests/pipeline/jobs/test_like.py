@@ -201,6 +201,10 @@ def test_a_trainer_accelerate_and_a_config_json_combine(files, cases):
             "plan.tp=1 plan.replicas=4 model.max_context=32768",
         ),
         (
+            "python -m sglang.launch_server --model Qwen/Qwen3-8B --enable-hierarchical-cache",
+            "serving_policy.host_cache_ratio=2.0 serving_policy.host_cache_gib=None",
+        ),
+        (
             "for port in 1 2 3; do vllm serve Qwen/Qwen3-8B --port $port & done",
             "plan.replicas=3 software=vllm workload=serving",
         ),

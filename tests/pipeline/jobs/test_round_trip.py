@@ -131,6 +131,21 @@ def test_a_fleet_comes_back(software, seed, tmp_path):
     assert read["like"]["unmodelled"] == []
 
 
+@pytest.mark.parametrize("pool", ["plan.prefill.replicas=0", "plan.prefill.replicas=1"])
+@pytest.mark.parametrize("software", ["vllm", "sglang", "trtllm"])
+def test_the_tiers_of_a_prefix_cache_come_back(software, pool, tmp_path):
+    load = {"requests": 40, "rate_per_s": 5, "distinct_prompts": 12, "input_tokens": 4000, "output_tokens": 4}
+    tiers = {"kv_capacity_tokens": 8192, "host_cache_gib": 2e9 / 2**30, "disk_cache_gib": 50}
+    written = rackcast.simulate(
+        *("workload=serving", f"software={software}", pool, {"workload": load, "serving_policy": tiers}),
+        launch=tmp_path / "out",
+    )
+    read = rackcast.simulate(like=tmp_path / "out")
+    for field in ("host_hit_rate", "disk_hit_rate"):
+        assert read[field] == written[field] > 0
+    assert read["like"]["unmodelled"] == []
+
+
 def test_a_search_launches_its_winner(tmp_path):
     job = ("software=megatron_core", "workload.global_batch=32", "plan.cp=1", "plan.pp=[1,2]")
     found = rackcast.search(*job, launch=tmp_path / "out")
