@@ -1,6 +1,6 @@
 """How far a serving answer can be trusted, and why."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ from rackcast.models.evidence import Evidence, Gap, unbuilt_hardware, unmeasured
 from rackcast.models.nearest import Nearest
 from rackcast.models.parallel.shard import FP8_BLOCK, ModelShard
 from rackcast.models.serving.run import ServingRun
-from rackcast.models.serving.tenants import workload_of
+from rackcast.models.serving.tenants import Service, workload_of
 from rackcast.models.serving.traits import THROUGHPUT, traits
 from rackcast.models.specs.headline import HEADLINE_GPUS
+from rackcast.models.specs.scenario import Scenario
 
 OFFLOAD_NOTE = "Offloading is modelled: no measured run of it was available to check these results against."
 SHARING_NOTE = "Colocation is modelled: the engine was validated on one model at a time."
@@ -20,13 +21,13 @@ SCALING_NOTE = "Autoscaling is modelled: no measured run of it was available to 
 MEASURED_WIDTH = 16  # GPUs of the widest replica among the measured runs
 
 
-def _unmeasured(run: ServingRun, shard: ModelShard) -> dict[str, object]:
+def _unmeasured(scenario: Scenario, shard: ModelShard) -> dict[str, object]:
     """What no strict row of the measured tables has, each with whether it is in use."""
-    model, workload = shard.model, workload_of(run.scenario)
+    model, workload = shard.model, workload_of(scenario)
     is_narrow = shard.stored_bytes("experts") < 1
     return {
         f"a replica of more than {MEASURED_WIDTH} GPUs": shard.tp > MEASURED_WIDTH,
-        "tensor parallelism across scale-up domains": shard.group.tp > run.scenario.scaleup_domain,
+        "tensor parallelism across scale-up domains": shard.group.tp > scenario.scaleup_domain,
         "pipeline stages": shard.pp > 1,
         "redundant experts": shard.redundant_experts,
         "two-batch overlap": shard.two_batch_overlap,
@@ -41,14 +42,15 @@ def _unmeasured(run: ServingRun, shard: ModelShard) -> dict[str, object]:
         "Kimi's delta attention": model.state_kind == "kimi_delta",
         "one pool alone": workload.phase != "both",
         "chats of several turns": workload.turns > 1,
-        "a host tier of the prefix cache": run.scenario.serving_policy.has_host_cache,
-        "a disk tier of the prefix cache": run.scenario.serving_policy.disk_cache_gib,
+        "a host tier of the prefix cache": scenario.serving_policy.has_host_cache,
+        "a disk tier of the prefix cache": scenario.serving_policy.disk_cache_gib,
     }
 
 
-def _gaps(run: ServingRun) -> Iterator[Gap]:
-    scenario, policy = run.scenario, run.scenario.serving_policy
-    shards = [pool.service.shard for one in run.deployments for pool in (one, one.prefill) if pool]
+def gaps(scenario: Scenario, services: Sequence[Service], is_colocated: bool = False) -> Iterator[Gap]:
+    policy = scenario.serving_policy
+    shards = [shard for one in services for shard in (one.shard, one.prefill_shard) if shard]
+    yield from unbuilt_hardware(scenario)
     if workload_of(scenario).adapters:
         yield "modelled", ADAPTER_NOTE
     if policy.autoscale.max_replicas:
@@ -60,7 +62,7 @@ def _gaps(run: ServingRun) -> Iterator[Gap]:
             "text. Measure it, and set serving_policy.draft.accepted_tokens.",
         )
     thinly_measured = {
-        "prefill and decode pools": any(one.prefill for one in run.deployments),
+        "prefill and decode pools": any(one.prefill_shard for one in services),
         "attention groups": any(shard.attention_dp > 1 for shard in shards),
         "speculation": policy.draft.method != "none",
     }
@@ -79,7 +81,7 @@ def _gaps(run: ServingRun) -> Iterator[Gap]:
             )
     if scenario.serving_policy.offload != "none":
         yield "modelled", OFFLOAD_NOTE
-    elif any(len(replica.neighbours) > 1 for replica in run.cluster.replicas):
+    elif is_colocated:
         yield "modelled", SHARING_NOTE
     if (gpu := scenario.datasheet) and gpu.name not in HEADLINE_GPUS:
         yield (
@@ -91,7 +93,9 @@ def _gaps(run: ServingRun) -> Iterator[Gap]:
         )
     if (name := scenario.software.name) not in scenario.calibration.serving.engines or name == "generic":
         yield "extrapolated", f"software={name} has no fitted serving overheads; the generic ones apply."
-    in_use = {what: True for shard in shards for what, is_used in _unmeasured(run, shard).items() if is_used}
+    in_use = {
+        what: True for shard in shards for what, is_used in _unmeasured(scenario, shard).items() if is_used
+    }
     yield from unmeasured_features(scenario, in_use)
 
 
@@ -100,7 +104,10 @@ def evidence(run: ServingRun) -> Evidence:
     lengths = run.requests.input_tokens.mean(), run.requests.output_tokens.mean()
     described = traits(scenario, run.deployments[busiest].service, *lengths)
     nearest = Nearest.of(scenario.calibration.trust.serving, THROUGHPUT, described)
-    return Evidence.of(scenario, [*unbuilt_hardware(scenario), *_gaps(run)], nearest)
+    is_colocated = any(len(replica.neighbours) > 1 for replica in run.cluster.replicas)
+    return Evidence.of(
+        scenario, gaps(scenario, [one.service for one in run.deployments], is_colocated), nearest
+    )
 
 
 def intervals(found: Evidence, levels: Mapping[str, Any]) -> dict[str, list[float] | None]:

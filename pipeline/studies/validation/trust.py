@@ -112,14 +112,21 @@ def served_runs(known: Tables) -> Measured:
     ratios = once.assign(ratio=once["predicted_new_source"] / once["measured"])
     ratios = ratios.pivot_table(index="run_id", columns="metric", values="ratio")
     rows = serving_runs().drop(columns=list(ratios)).join(ratios, on="run_id", how="inner")
-    names, scenarios, parts = Names(calibration=Calibration()), [], []
+    # The engines' names say which have been measured. No fitted value is read.
+    names, parts = Names(), []
+    scenarios, services = [], []
     for row in records(rows).values():
         scenarios.append(scenario := names.scenario(serving.overrides_of(row, names)))
         draft = scenario.serving_policy.draft.model
         (service,) = services_of(scenario, {draft: names.model(draft)} if draft else {})
+        services.append(service)
         parts.append((serving_traits.traits(scenario, service, row["input_tokens"], row["output_tokens"]), 1))
     return Measured(
-        rows.assign(scenario=pd.Series(scenarios, rows.index), about=_about(rows, "engine")),
+        rows.assign(
+            scenario=pd.Series(scenarios, rows.index),
+            service=pd.Series(services, rows.index),
+            about=_about(rows, "engine"),
+        ),
         _joined(parts),
         tuple(ratios.columns),
     )
