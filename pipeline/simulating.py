@@ -8,7 +8,7 @@ from rackcast.models.simulation import summary
 from rackcast.models.simulation.powered import settled_step
 from rackcast.models.specs.faults import Faults
 from rackcast.models.specs.scenario import Scenario
-from rackcast.models.training.evidence import evidence
+from rackcast.models.training.evidence import evidence_of_each
 from rackcast.models.training.memory import fit_probability, peak_memory
 from rackcast.models.training.powered import powered_step
 from rackcast.models.units import GIB
@@ -22,13 +22,14 @@ def step_fields(scenario: Scenario, timeline: Path | None) -> Result:
     if timeline:
         write_timeline(timeline, step, tracks.counters(step.ranks))
     runs = Runs.of(scenario)
-    memory, trust = peak_memory(runs), evidence(scenario)
+    memory, analytical = peak_memory(runs), powered_step(runs)
+    (trust,) = evidence_of_each(runs, analytical.unthrottled)
     # No measured run has a known fault.
     is_beyond_data = scenario.faults != Faults() and trust.level == "validated"
     return {
         "step_time_s": step.step_time_s,
         "step_time_interval_s": trust.interval(step.step_time_s),
-        "analytical_step_time_s": powered_step(runs).time_s.item(),
+        "analytical_step_time_s": analytical.time_s.item(),
         "tokens_per_s": float(runs.step_tokens) / step.step_time_s,
         "peak_memory_gib": memory.reserved_bytes.item() / GIB,
         "fits": memory.fits.item(),

@@ -1,5 +1,7 @@
 """How far an RL step's estimate can be trusted. Its parts have been measured, but never the whole."""
 
+from dataclasses import dataclass
+
 from rackcast.models.evidence import Evidence, weakest
 from rackcast.models.rl.step import WholeStep
 from rackcast.models.serving.evidence import evidence as serving_evidence
@@ -11,26 +13,32 @@ NEVER_MEASURED = (
 )
 
 
-def evidence(step: WholeStep) -> Evidence:
-    parts = training_evidence(step.trainer.fullest), serving_evidence(step.engine.replica)
-    warnings = dict.fromkeys([NEVER_MEASURED, *(warning for part in parts for warning in part.warnings)])
-    return Evidence(
-        weakest(["extrapolated", *(part.level for part in parts)]), list(warnings), parts[0].nearest
-    )
+@dataclass(frozen=True)
+class RlEvidence:
+    step: WholeStep
+    training: Evidence
+    serving: Evidence
 
+    @classmethod
+    def of(cls, step: WholeStep) -> "RlEvidence":
+        return cls(step, training_evidence(step.trainer.fullest), serving_evidence(step.engine.replica))
 
-def interval_s(step: WholeStep) -> list[float] | None:
-    """The step with both of its models at the same end of their own intervals."""
-    training = training_evidence(step.trainer.fullest).interval(1.0)
-    serving = serving_evidence(step.engine.replica).interval(1.0)
-    if not (training and serving):
-        return None
-    return [
-        step.scaled(1 / rate, time).time_s for rate, time in zip(reversed(serving), training, strict=True)
-    ]
+    @property
+    def whole(self) -> Evidence:
+        warnings = dict.fromkeys([NEVER_MEASURED, *self.training.warnings, *self.serving.warnings])
+        level = weakest(["extrapolated", self.training.level, self.serving.level])
+        return Evidence(level, list(warnings), self.training.nearest)
 
+    @property
+    def interval_s(self) -> list[float] | None:
+        """The step with both of its models at the same end of their own intervals."""
+        times, rates = self.training.interval(1.0), self.serving.interval(1.0)
+        if not (times and rates):
+            return None
+        ends = zip(reversed(rates), times, strict=True)
+        return [self.step.scaled(1 / rate, time).time_s for rate, time in ends]
 
-def typical_error(step: WholeStep) -> float | None:
-    """That of the less certain of its two models."""
-    parts = training_evidence(step.trainer.fullest), serving_evidence(step.engine.replica)
-    return max((part.typical_error for part in parts if part.typical_error is not None), default=None)
+    @property
+    def typical_error(self) -> float | None:
+        """That of the less certain of its two models."""
+        return max(filter(None, (self.training.typical_error, self.serving.typical_error)), default=None)

@@ -68,17 +68,18 @@ def features(scenario: Scenario) -> set[str]:
 
 def _setup_gaps(scenario: Scenario) -> Iterator[Gap]:
     plan, runs = scenario.plan, scenario.calibration.errors.runs_by_feature
+    used = sorted(features(scenario))
     if scenario.software.name not in (GENERIC, *scenario.calibration.software.profiles):
         yield (
             "extrapolated",
             f"No measured run uses {scenario.software.name}: it has its family's fitted values.",
         )
     unmeasured = {
-        **{name: name not in runs for name in sorted(features(scenario))},
+        **{name: name not in runs for name in used},
         "this pipeline schedule": not all(schedules.registered()[name].is_measured for name in plan.schedule),
     }
     yield from unmeasured_features(scenario, unmeasured)
-    if few := [name for name in sorted(features(scenario)) if 0 < runs.get(name, 0) < FEWEST_RUNS]:
+    if few := [name for name in used if 0 < runs.get(name, 0) < FEWEST_RUNS]:
         yield "extrapolated", f"Fewer than {FEWEST_RUNS} measured runs check: {', '.join(few)}."
 
 

@@ -161,8 +161,13 @@ def stage_memory(runs: Runs, stages: Stages) -> StageMemory:
 class PeakMemory:
     reserved_bytes: Array  # on the fullest stage
     second_tier_bytes: Array
-    fits: Array
-    fill: Array  # what the fullest stage needs, over the usable HBM; infinite if the second tier overflows
+    hbm_fill: Array  # what the fullest stage needs, over the usable HBM
+    fill: Array  # that, or infinite if the second tier overflows
+    stages: StageMemory
+
+    @property
+    def fits(self) -> Array:
+        return self.fill <= 1
 
 
 def usable_bytes(runs: Runs) -> Array:
@@ -176,9 +181,9 @@ def peak_memory(runs: Runs) -> PeakMemory:
     second_tier_bytes = (
         np.max(sum(memory.offloaded_bytes.values()), axis=0) if memory.offloaded_bytes else 0 * reserved_bytes
     )
-    fill = memory.needed_bytes.max(axis=0) / np.maximum(usable_bytes(runs), 1)
-    fill = np.where(second_tier_bytes <= runs.device.gpu.second_tier_gib * GIB, fill, np.inf)
-    return PeakMemory(reserved_bytes, second_tier_bytes, fill <= 1, fill)
+    hbm_fill = memory.needed_bytes.max(axis=0) / np.maximum(usable_bytes(runs), 1)
+    fill = np.where(second_tier_bytes <= runs.device.gpu.second_tier_gib * GIB, hbm_fill, np.inf)
+    return PeakMemory(reserved_bytes, second_tier_bytes, hbm_fill, fill, memory)
 
 
 def fit_probability(runs: Runs, fill: Array) -> Array:

@@ -20,6 +20,7 @@ from rackcast.models.specs.calibration import (
     StepRates,
 )
 from rackcast.models.specs.scenario import Scenario
+from rackcast.models.training.memory import peak_memory
 from rackcast.models.training.step import step_time
 from rackcast.pipeline.calibration import groups
 from rackcast.pipeline.calibration.least_squares import (
@@ -31,7 +32,7 @@ from rackcast.pipeline.calibration.least_squares import (
     fit,
 )
 from rackcast.pipeline.prediction.rows import Names, each_row
-from rackcast.pipeline.prediction.training import TrainingRow, memory_gib, run_of
+from rackcast.pipeline.prediction.training import TrainingRow, logged_gib, run_of
 
 # Assumed: dense layouts move by about 5% between releases of one framework.
 TIME_NOISE = MEMORY_NOISE = 0.03
@@ -58,10 +59,10 @@ def _time_residuals(runs: Runs, _: Columns, rows: pd.DataFrame) -> Array:
 
 def _memory_residuals(runs: Runs, logged: Columns, rows: pd.DataFrame) -> Array:
     """The error in the logged figure, and how far a run lies on the wrong side of the capacity."""
-    logged_gib, fill = memory_gib(runs, logged)
-    error = np.nan_to_num(np.log(logged_gib / rows["peak_memory_gib"].to_numpy(float)))
+    memory, measured_gib = peak_memory(runs), rows["peak_memory_gib"].to_numpy(float)
+    error = np.nan_to_num(np.log(logged_gib(runs, memory.stages, logged) / measured_gib))
     ran_out = (rows["status"] == "oom").to_numpy(bool)
-    overflow = np.log(fill)
+    overflow = np.log(memory.hbm_fill)
     return (
         np.where(
             ran_out,

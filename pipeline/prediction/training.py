@@ -14,10 +14,9 @@ from rackcast.models.parallel.runs import Runs
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training import rules
 from rackcast.models.training.evidence import evidence_of_each
-from rackcast.models.training.memory import fit_probability, peak_memory, stage_memory, usable_bytes
+from rackcast.models.training.memory import StageMemory, fit_probability, peak_memory
 from rackcast.models.training.powered import PoweredStep, powered_step
 from rackcast.models.training.recompute import MODULES
-from rackcast.models.training.stages import critical_stages
 from rackcast.models.units import GIB
 from rackcast.pipeline.prediction.keys import keyed
 from rackcast.pipeline.prediction.rows import (
@@ -133,18 +132,17 @@ def run_of(row: Row, names: Names) -> TrainingRow:
     return TrainingRow(scenario_of(row, names), **memory)
 
 
-def memory_gib(runs: Runs, rows: Columns) -> tuple[Array, Array]:
-    """The figure that each row's source logs, and the fullest stage's share of the usable memory."""
-    memory = stage_memory(runs, critical_stages(runs))
-    reserved_bytes = memory.reserved_bytes
-    logged_bytes: Array = np.where(rows.memory_kind == "allocated", memory.allocated_bytes, reserved_bytes)
+def logged_gib(runs: Runs, memory: StageMemory, rows: Columns) -> Array:
+    """The figure that each row's source logs."""
+    is_allocated = rows.memory_kind == "allocated"
+    logged_bytes: Array = np.where(is_allocated, memory.allocated_bytes, memory.reserved_bytes)
     is_first = (rows.memory_rank == "first") | (
         (rows.memory_rank == "last") & runs.software.logs_first_stage_memory
     )
     chosen_bytes = np.select(
         [is_first, rows.memory_rank == "last"], [logged_bytes[0], logged_bytes[-1]], logged_bytes.max(axis=0)
     )
-    return chosen_bytes / GIB, memory.needed_bytes.max(axis=0) / usable_bytes(runs)
+    return chosen_bytes / GIB
 
 
 def _trusted(runs: Runs, step: PoweredStep) -> dict[str, Any]:
@@ -157,12 +155,12 @@ def _trusted(runs: Runs, step: PoweredStep) -> dict[str, Any]:
 
 
 def predictions(runs: Runs, rows: Columns) -> dict[str, Any]:
-    step, fill = powered_step(runs), peak_memory(runs).fill
+    step, memory = powered_step(runs), peak_memory(runs)
     return {
         "predicted_step_time_s": step.time_s,
-        "predicted_peak_memory_gib": memory_gib(runs, rows)[0],
-        "predicted_status": np.where(fill <= 1, "ok", "oom"),
-        "fit_probability": fit_probability(runs, fill),
+        "predicted_peak_memory_gib": logged_gib(runs, memory.stages, rows),
+        "predicted_status": np.where(memory.fits, "ok", "oom"),
+        "fit_probability": fit_probability(runs, memory.fill),
         **_trusted(runs, step),
     }
 

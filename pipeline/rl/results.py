@@ -11,7 +11,7 @@ from rackcast.models.economics.facility import facility_fields
 from rackcast.models.errors import InputError
 from rackcast.models.power.fields import power_warnings
 from rackcast.models.rl.buying import RlBuyer, run_s
-from rackcast.models.rl.evidence import evidence, interval_s
+from rackcast.models.rl.evidence import RlEvidence
 from rackcast.models.rl.job import RlJob
 from rackcast.models.rl.phase import RlPhase
 from rackcast.models.rl.search import RlSearch, score
@@ -127,11 +127,13 @@ def _memory_warnings(step: WholeStep) -> list[str]:
 
 
 def _trust(step: WholeStep, *notes: str) -> Result:
-    trust, is_overheated = evidence(step), any(phase.is_overheated for phase in step.phases.values())
+    found = RlEvidence.of(step)
+    trust, is_overheated = found.whole, any(phase.is_overheated for phase in step.phases.values())
     job, heat = step.job, power_warnings(step.job.scenario, is_overheated)
     if job.placement not in job.loop.placements:
         notes += (f"{job.scenario.software.name} has no {job.placement} placement, but it is priced.",)
     return {
+        "step_time_interval_s": found.interval_s,
         **trust.fields(),
         "typical_error": None,  # the nearest runs are updates alone
         "fit_probability": step.fit_probability,
@@ -147,7 +149,6 @@ def estimate_rl(scenario: Scenario, config_dir: Path | str | None = None) -> Res
     mini_batches, parts_s = job.loop.mini_batches, step.trainer.step.breakdown_s
     return {
         **_figures(step),
-        "step_time_interval_s": interval_s(step),
         "parameters": parameter_count(scenario.model),
         "microbatches": step.trainer.runs.microbatches.item(),
         "update_breakdown_s": {part: mini_batches * np.asarray(s).item() for part, s in parts_s.items()},
@@ -179,7 +180,6 @@ def simulate_rl(
     mini_batches = step.job.loop.mini_batches
     return {
         **_figures(step),
-        "step_time_interval_s": interval_s(step),
         "analytical_step_time_s": estimated.time_s,
         "update_breakdown_s": {part: mini_batches * time_s for part, time_s in update["breakdown_s"].items()},
         **_trust(step, *update["warnings"]),
@@ -236,7 +236,6 @@ def search_rl(scenario: Scenario, config_dir: Path | str | None, progress: Progr
             notes.append(OFF_POLICY)
         outcome: Result = {
             "overrides": _overrides(best[0]),
-            "step_time_interval_s": interval_s(ranked[0][0]),
             **_trust(ranked[0][0], *notes),
         }
         if purchase:

@@ -7,7 +7,7 @@ from itertools import product
 import pandas as pd
 
 from rackcast.models.economics.ownership import capital_usd, gpu_hour_usd
-from rackcast.models.rl.evidence import typical_error as rl_typical_error
+from rackcast.models.rl.evidence import RlEvidence
 from rackcast.models.rl.search import RlSearch
 from rackcast.models.search import best
 from rackcast.models.search.space import Space
@@ -73,7 +73,7 @@ def _reinforce(scenario: Scenario, experiment: Experiment) -> Row:
     return {
         "plan": f"{trainer}; engine tp{one.engine.deployment.tp}",
         "tokens_per_s": one.tokens / one.time_s,
-        "typical_error": rl_typical_error(one),
+        "typical_error": RlEvidence.of(one).typical_error,
     }
 
 

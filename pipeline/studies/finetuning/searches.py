@@ -8,7 +8,7 @@ import numpy as np
 
 from rackcast.models.blocks import parameter_count
 from rackcast.models.parallel.runs import Runs
-from rackcast.models.rl.evidence import evidence as rl_evidence
+from rackcast.models.rl.evidence import RlEvidence
 from rackcast.models.rl.search import RlSearch
 from rackcast.models.rl.step import WholeStep
 from rackcast.models.search.best import search
@@ -80,7 +80,7 @@ def _step_row(one: WholeStep) -> Row:
         "handover_s": parts_s["weight_sync"] + parts_s["switch"],
         "energy_j": one.energy_j,
         "mean_tokens": job.settings.prompt_tokens + job.mean_answer_tokens,
-        "evidence": rl_evidence(one).level,
+        "evidence": RlEvidence.of(one).whole.level,
     }
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rackcast.models.blocks import parameter_count
-from rackcast.models.rl.evidence import evidence, interval_s
+from rackcast.models.rl.evidence import RlEvidence
 from rackcast.models.rl.search import RlSearch
 from rackcast.models.rl.step import WholeStep
 from rackcast.models.units import GB
@@ -98,9 +98,10 @@ def test_encryption_slows_both_sides_and_the_sync(step):
 
 def test_no_step_is_called_validated(step):
     one = step("model=llama3_8b", "software=torchtitan")
-    assert evidence(one).level != "validated"
-    assert "No whole RL step has been measured" in evidence(one).warnings[0]
-    low_s, high_s = interval_s(one)
+    found = RlEvidence.of(one)
+    assert found.whole.level != "validated"
+    assert "No whole RL step has been measured" in found.whole.warnings[0]
+    low_s, high_s = found.interval_s
     assert low_s < one.time_s < high_s
 
 
