@@ -28,7 +28,8 @@ class Evidence:
     nearest: Nearest | None = None  # of this one job
 
     @classmethod
-    def of(cls, scenario: Scenario, gaps: Iterable[Gap], nearest: Nearest | None) -> "Evidence":
+    def of(cls, scenario: Scenario, gaps: Iterable[Gap], nearest: Nearest | None, *also: str) -> "Evidence":
+        """To be validated, the job's main quantity must be sure, and those in `also`."""
         warnings = {warning: level for level, warning in gaps}
         level = weakest([security_evidence(scenario), *warnings.values()])
         found = cls(
@@ -36,27 +37,37 @@ class Evidence:
             [*warnings, *security_warnings(scenario)],
             nearest and replace(nearest, doubt=DOUBTS[level]),
         )
-        if level != "validated" or (nearest and nearest.typical_error.item() <= MOST_VALIDATED_ERROR):
+        errors = [found.error_in(quantity) or 0 for quantity in (None, *also)]
+        if level != "validated" or (nearest and max(errors) <= MOST_VALIDATED_ERROR):
             return found
         reason = (
             "The measured runs most like this job are far from it, or we predicted them badly. "
-            f"Expect an error of about {found.typical_error:.0%}."
+            f"Expect an error of about {max(errors):.0%}."
             if nearest
             else "This calibration has not been checked against measured runs."
         )
         return replace(found, level="extrapolated", warnings=[reason, *found.warnings])
 
+    def _nearest_in(self, quantity: str | None) -> Nearest | None:
+        return replace(self.nearest, quantity=quantity) if self.nearest and quantity else self.nearest
+
+    def error_in(self, quantity: str | None) -> float | None:
+        """The median error to expect. `quantity` names another than the job's main one."""
+        nearest = self._nearest_in(quantity)
+        return math.expm1(nearest.typical_error.item()) if nearest else None
+
     @property
     def typical_error(self) -> float | None:
-        """The median error to expect."""
-        return math.expm1(self.nearest.typical_error.item()) if self.nearest else None
+        return self.error_in(None)
+
+    def level_of(self, quantity: str) -> str:
+        is_unsure = (self.error_in(quantity) or 0) > MOST_VALIDATED_ERROR
+        return weakest([self.level, "extrapolated"]) if is_unsure else self.level
 
     def interval(self, value: float | None, quantity: str | None = None) -> list[float] | None:
-        """Where eight measurements in ten would lie. `quantity` names another than the job's main one."""
-        if self.nearest is None or value is None:
-            return None
-        nearest = replace(self.nearest, quantity=quantity) if quantity else self.nearest
-        return [end.item() for end in nearest.interval(value)]
+        """Where eight measurements in ten would lie."""
+        nearest = self._nearest_in(quantity)
+        return [end.item() for end in nearest.interval(value)] if nearest and value is not None else None
 
     def fields(self) -> dict[str, Any]:
         return {

@@ -24,6 +24,7 @@ class Trait(NamedTuple):
 
     weight: float
     values: Values | str
+    widens: bool = False  # a job that has it is harder to predict, however near the measured runs
 
 
 Traits = Mapping[str, Trait]
@@ -35,6 +36,10 @@ def stored(traits: Traits, rows: int) -> dict[str, list[Any]]:
         name: (column if column.dtype.kind == "U" else np.round(1.0 * column, 2)).tolist()
         for name, column in columns.items()
     }
+
+
+def flags(traits: Traits, rows: int) -> dict[str, Array]:
+    return {name: np.broadcast_to(trait.values, rows) for name, trait in traits.items() if trait.widens}
 
 
 def distances(runs: MeasuredRuns, traits: Traits) -> Array:
@@ -53,8 +58,8 @@ class Nearest:
     runs: MeasuredRuns
     quantity: str
     to_every_run: Array
-    is_moe: Array
-    doubt: float = 1.0  # a factor on the typical error, for what no measured run has
+    flags: dict[str, Array]  # the traits that widen
+    doubt: Values = 1.0  # a factor on the typical error, for what no measured run has
 
     @classmethod
     def of(cls, runs: MeasuredRuns, quantity: str, traits: Traits) -> "Nearest | None":
@@ -62,10 +67,11 @@ class Nearest:
         if quantity not in runs.spreads:
             return None
         found = distances(runs, traits)
-        return cls(runs, quantity, found, np.broadcast_to(traits["moe"].values, len(found)))
+        return cls(runs, quantity, found, flags(traits, len(found)))
 
     def at(self, job: int) -> "Nearest":
-        return replace(self, to_every_run=self.to_every_run[job, None], is_moe=self.is_moe[job, None])
+        own = {name: flag[job, None] for name, flag in self.flags.items()}
+        return replace(self, to_every_run=self.to_every_run[job, None], flags=own)
 
     @cached_property
     def _log_errors(self) -> Array:
@@ -95,9 +101,9 @@ class Nearest:
         typical = (
             spread.scale * self.neighbours_error**spread.inherited * np.exp(spread.growth * self.distance)
         )
-        return np.minimum(
-            typical * self.doubt * np.where(self.is_moe, spread.moe_ratio, 1), LARGEST_LOG_ERROR
-        )
+        for name, ratio in spread.ratios.items():
+            typical = typical * np.where(self.flags[name], ratio, 1)
+        return np.minimum(typical * self.doubt, LARGEST_LOG_ERROR)
 
     @cached_property
     def typical_error(self) -> Array:

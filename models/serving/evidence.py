@@ -10,7 +10,7 @@ from rackcast.models.nearest import Nearest
 from rackcast.models.parallel.shard import FP8_BLOCK, ModelShard
 from rackcast.models.serving.run import ServingRun
 from rackcast.models.serving.tenants import Service, workload_of
-from rackcast.models.serving.traits import THROUGHPUT, traits
+from rackcast.models.serving.traits import THROUGHPUT, TPOT, TTFT, traits
 from rackcast.models.specs.headline import HEADLINE_GPUS
 from rackcast.models.specs.scenario import Scenario
 
@@ -105,17 +105,18 @@ def evidence(run: ServingRun) -> Evidence:
     described = traits(scenario, run.deployments[busiest].service, *lengths)
     nearest = Nearest.of(scenario.calibration.trust.serving, THROUGHPUT, described)
     is_colocated = any(len(replica.neighbours) > 1 for replica in run.cluster.replicas)
-    return Evidence.of(
-        scenario, gaps(scenario, [one.service for one in run.deployments], is_colocated), nearest
-    )
+    found = gaps(scenario, [one.service for one in run.deployments], is_colocated)
+    return Evidence.of(scenario, found, nearest, TPOT)
 
 
-def intervals(found: Evidence, levels: Mapping[str, Any]) -> dict[str, list[float] | None]:
-    """Of the throughput and the mean latencies, as measured benchmarks give them."""
+def trust_fields(found: Evidence, levels: Mapping[str, Any]) -> dict[str, Any]:
+    """Intervals are of the throughput and the mean latencies, as measured benchmarks give them."""
     return {
         "output_tokens_per_s_interval": found.interval(levels[THROUGHPUT]),
         **{
             f"{name}_mean_interval_ms": found.interval(levels[f"{name}_mean_ms"], f"{name}_ms")
             for name in ("ttft", "tpot")
         },
+        **found.fields(),
+        "ttft_evidence": found.level_of(TTFT),
     }

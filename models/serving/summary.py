@@ -10,7 +10,7 @@ from rackcast.models.power.fields import power_warnings
 from rackcast.models.serving.billing import mean_gpus
 from rackcast.models.serving.deployment import Deployment
 from rackcast.models.serving.energy import energy_fields
-from rackcast.models.serving.evidence import evidence, intervals
+from rackcast.models.serving.evidence import evidence, trust_fields
 from rackcast.models.serving.features import feature_fields, feature_warnings, hit_fields, pool_fields
 from rackcast.models.serving.latency import Latencies, service_levels
 from rackcast.models.serving.memory_usage import PARTS, MemoryHistory
@@ -40,8 +40,7 @@ def summarise(run: ServingRun) -> dict[str, Any]:
         **energy,
         **_memory(run),
         **_traffic(run),
-        **intervals(trust, overall),
-        **trust.fields(),
+        **trust_fields(trust, overall),
         "warnings": [
             *_capacity_warnings(run, tenants),
             *feature_warnings(run),

@@ -7,7 +7,7 @@ from rackcast.models.nearest import Trait
 from rackcast.models.serving.tenants import Service, workload_of
 from rackcast.models.specs.scenario import Scenario
 
-THROUGHPUT = "output_tokens_per_s"
+THROUGHPUT, TPOT, TTFT = "output_tokens_per_s", "tpot_ms", "ttft_ms"
 # Assumed, only to compare a rate with a number of clients: the time for each token of an answer.
 USUAL_TPOT_S = 0.025
 
@@ -26,7 +26,6 @@ def traits(
         "architecture": (0.7, gpu.architecture),
         "log2_tp": (0.12, log2(shard.tp)),
         "log2_active_weights": (0.12, log2(active_parameter_count(shard.model))),
-        "moe": (0.7, shard.model.moe_layers > 0),
         "state_layers": (0.5, shard.model.state_layers > 0),
         "precision": (0.3, shard.precision.replace("fp16", "bf16")),
         "load": (0.5, load),
@@ -38,4 +37,8 @@ def traits(
         "attention_dp": (0.5, shard.attention_dp > 1),
         "shared_prompts": (0.7, bool(workload.prefix_tokens or workload.distinct_prompts)),
     }
-    return {name: Trait(*one) for name, one in described.items()}
+    return {name: Trait(*one) for name, one in described.items()} | {
+        "moe": Trait(0.7, shard.model.moe_layers > 0, widens=True),
+        # With no fixed number of clients, an error in speed also changes the batch.
+        "unbounded": Trait(0.0, load != "closed", widens=True),
+    }

@@ -17,7 +17,7 @@ class Spread(Spec):
     scale: float
     inherited: float
     growth: float
-    moe_ratio: float  # an MoE model's over that
+    ratios: dict[str, float]  # by trait: the error of a job that has it, over that
     # The 10th and 90th percentiles of ln(measured / predicted), in typical errors.
     low: float = 0
     high: float = 0

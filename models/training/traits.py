@@ -28,7 +28,7 @@ def traits(runs: Runs, step: StepCost) -> dict[str, Trait]:
         "log2_gpus": Trait(0.08, np.log2(runs.gpus)),
         "log2_active_weights": Trait(0.12, np.log2(layer_weights_used(runs))),
         "log2_seq_len": Trait(0.12, np.log2(workload.attended_tokens)),
-        "moe": Trait(1.0, is_moe),
+        "moe": Trait(1.0, is_moe, widens=True),
         "dropless": Trait(0.5, is_moe & workload.is_dropless),
         "state_layers": Trait(0.5, model.state_layers > 0),
         "adapters": Trait(0.4, workload.has_adapters),

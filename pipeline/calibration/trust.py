@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize, minimize_scalar
 
-from rackcast.models.columns import Array
-from rackcast.models.nearest import Nearest, Trait, Traits, distances, stored
+from rackcast.models.columns import Array, Values
+from rackcast.models.nearest import Nearest, Trait, Traits, distances, flags, stored
 from rackcast.models.specs.measured_runs import FitOdds, MeasuredRuns, Spread
 
 INTERVAL_QUANTILES = (0.1, 0.9)
@@ -27,25 +27,28 @@ def _spread(nearest: Nearest, log_errors: Array, is_scored: Array) -> Spread:
     errors = log_errors[scored]
 
     def spread(unknowns: Array) -> Spread:
-        log_scale, inherited, growth, log_ratio = unknowns
-        return Spread(
-            scale=np.exp(log_scale), inherited=inherited, growth=growth, moe_ratio=np.exp(log_ratio)
-        )
+        log_scale, inherited, growth, *log_ratios = unknowns
+        ratios = dict(zip(nearest.flags, np.exp(log_ratios), strict=True))
+        return Spread(scale=np.exp(log_scale), inherited=inherited, growth=growth, ratios=ratios)
 
     def loss(unknowns: Array) -> float:
         width = nearest.error_under(spread(unknowns))[scored] / QUARTILE
         return float(np.mean(np.log(width) + (FREEDOM + 1) / 2 * np.log1p((errors / width) ** 2 / FREEDOM)))
 
-    bounds = [(-6, 2), (LEAST_INHERITED, 1.5), (LEAST_GROWTH, 1), (-1, 1)]
-    best = spread(minimize(loss, [-2, 0.5, 0.2, 0], bounds=bounds, tol=1e-10).x)
+    bounds = [(-6, 2), (LEAST_INHERITED, 1.5), (LEAST_GROWTH, 1), *[(0, 1.5) for _ in nearest.flags]]
+    best = spread(minimize(loss, [-2, 0.5, 0.2, *[0 for _ in nearest.flags]], bounds=bounds, tol=1e-10).x)
     low, high = np.quantile(-errors / nearest.error_under(best)[scored], INTERVAL_QUANTILES)
-    return Spread(**_rounded(**best.model_dump() | {"low": min(low, 0), "high": max(high, 0)}))
+    values = best.model_dump(exclude={"ratios"}) | {"low": min(low, 0), "high": max(high, 0)}
+    return Spread(**_rounded(**values), ratios=_rounded(**best.ratios))
 
 
-def fit_measured_runs(rows: pd.DataFrame, traits: Traits, ratios: Mapping[str, Array]) -> MeasuredRuns:
+def fit_measured_runs(
+    rows: pd.DataFrame, traits: Traits, ratios: Mapping[str, Array], doubts: Values = 1.0
+) -> MeasuredRuns:
     """`ratios` are predicted over measured, by quantity, with each row's source left out of the fit.
 
-    A run is judged by the other sources' runs alone, as a user's job is.
+    A run is judged by the other sources' runs alone, and with the `doubts` of what they lack, as a user's
+    job is.
     """
     log_errors = {quantity: np.round(np.log(ratio), 3) for quantity, ratio in ratios.items()}
     runs = MeasuredRuns(
@@ -61,7 +64,7 @@ def fit_measured_runs(rows: pd.DataFrame, traits: Traits, ratios: Mapping[str, A
     return MeasuredRuns(
         **runs.model_dump(exclude={"spreads"}),
         spreads={
-            name: _spread(Nearest(runs, name, apart, runs.trait_columns["moe"]), one, is_strict)
+            name: _spread(Nearest(runs, name, apart, flags(traits, len(rows)), doubts), one, is_strict)
             for name, one in log_errors.items()
         },
     )
@@ -69,8 +72,8 @@ def fit_measured_runs(rows: pd.DataFrame, traits: Traits, ratios: Mapping[str, A
 
 def traits_at(traits: Traits, rows: Array) -> dict[str, Trait]:
     return {
-        name: Trait(weight, np.broadcast_to(values, len(rows))[rows])
-        for name, (weight, values) in traits.items()
+        name: one._replace(values=np.broadcast_to(one.values, len(rows))[rows])
+        for name, one in traits.items()
     }
 
 

@@ -231,7 +231,8 @@ def predictions(row: Row, names: Names) -> Row:
     found = evidence(run)
     ends = [end for name in MEASURED for end in found.interval(values[name], name) or (nan, nan)]
     predicted = {f"predicted_{name}": values[name] for name in PREDICTED}
-    return predicted | dict(zip(INTERVAL_COLUMNS, ends, strict=True)) | {"evidence": found.level}
+    levels = {"evidence": found.level, "ttft_evidence": found.level_of("ttft_ms")}
+    return predicted | dict(zip(INTERVAL_COLUMNS, ends, strict=True)) | levels
 
 
 def predict_serving(rows: pd.DataFrame, names: Names) -> pd.DataFrame:
@@ -239,7 +240,7 @@ def predict_serving(rows: pd.DataFrame, names: Names) -> pd.DataFrame:
     columns = (
         {f"predicted_{name}": float for name in PREDICTED}
         | dict.fromkeys(INTERVAL_COLUMNS, float)
-        | {"evidence": str}
+        | {"evidence": str, "ttft_evidence": str}
     )
     frame = pd.DataFrame(list(built.values()), list(built), list(columns)).astype(columns)
     return with_errors(frame, rows.index, errors)

@@ -100,7 +100,10 @@ def _describe(asked: Scenario, run: ServingRun) -> Result:
         **_fleet(services),
         **(cost := prices(run, summary)),
         **_token_prices(run, cost["cost_usd_per_million_tokens"]),
-        **{key: summary[key] for key in (*KEPT, "evidence", "typical_error", "nearest_runs", "warnings")},
+        **{
+            key: summary[key]
+            for key in (*KEPT, "evidence", "ttft_evidence", "typical_error", "nearest_runs", "warnings")
+        },
         "overrides": None if workload_of(run.scenario).tenants else _overrides(asked, run),
         "router": run.scenario.serving_policy.router,
         **servers[_largest(run)],

@@ -27,7 +27,7 @@ FIELDS = (
         "cost_usd_per_hour",
     ),
     *("cost_usd_per_million_input_tokens", "cost_usd_per_million_output_tokens", "router", "context_tokens"),
-    *("kv_capacity_tokens", "prefill_kv_capacity_tokens", "evidence", "search_cpu_s"),
+    *("kv_capacity_tokens", "prefill_kv_capacity_tokens", "evidence", "ttft_evidence", "search_cpu_s"),
 )
 PURCHASE_FIELDS = (
     "capex_usd",

@@ -60,6 +60,17 @@ def test_serving_has_intervals_and_neighbours():
     assert all("vllm" in run["about"] for run in result["nearest_runs"])
 
 
+def test_serving_vouches_only_for_the_figures_that_we_predict_well():
+    clients, rate = (
+        rackcast.simulate("workload=serving", "workload.requests=32", load)
+        for load in ("workload.concurrency=8", "workload.rate_per_s=2")
+    )
+    assert (clients["evidence"], clients["ttft_evidence"]) == ("validated", "extrapolated")
+    assert rate["evidence"] == "extrapolated"
+    widths = [np.divide(*result["tpot_mean_interval_ms"][::-1]) for result in (clients, rate)]
+    assert widths[0] < 1.5 < widths[1]
+
+
 def test_the_odds_of_fitting_fall_through_one_half_at_the_capacity():
     results = rackcast.estimate(*MEASURED_JOB, "hardware.hbm_gib=40,55,65,80,200")
     odds = [result["fit_probability"] for result in results]
@@ -106,6 +117,17 @@ def test_fitted_intervals_cover_fresh_draws_whose_errors_grow_with_distance():
     low, high = Nearest.of(runs, "time", traits).interval(ratios)
     for part in (traits["place"].values < 0.5, traits["place"].values > 1.5):
         assert ((low < 1) & (high > 1))[part].mean() == pytest.approx(0.8, abs=0.07)
+
+
+def test_a_trait_that_widens_is_fitted_and_a_doubt_is_not_counted_twice():
+    random = np.random.default_rng(0)
+    is_hard, doubts = random.random(900) < 0.5, random.choice([1.0, 2.0], 900)
+    errors = random.standard_t(3, 900) / 0.765 * 0.02 * np.where(is_hard, 3, 1) * doubts
+    rows = pd.DataFrame({"run_id": "", "about": "", "source_id": np.arange(900) % 30, "strict": True})
+    traits = {"hard": Trait(0.0, 1.0 * is_hard, widens=True)}
+    runs = fit_measured_runs(rows.astype({"source_id": str}), traits, {"time": np.exp(errors)}, doubts)
+    typical = Nearest.of(runs, "time", {"hard": Trait(0.0, [False, True], widens=True)}).typical_error
+    assert typical == pytest.approx([0.02, 0.06], rel=0.15)
 
 
 def test_the_odds_fit_recovers_its_steepness():

@@ -65,7 +65,10 @@ def _gpus_table(accuracy: pd.DataFrame) -> str:
 def _intervals_table(trust: pd.DataFrame) -> str:
     forms = {"runs": "", "coverage": ".0%", "width": ".2f", "validated": ".0%", "within_tolerance": ".0%"}
     rows = [
-        (NAMES[row["quantity"]], *(format(row[name], form) for name, form in forms.items()))
+        (
+            NAMES[row["quantity"]],
+            *("" if pd.isna(row[key]) else format(row[key], forms[key]) for key in forms),
+        )
         for row in trust.to_dict("records")
     ]
     return markdown_table(("", "Runs", "Covered", "High over low", "Validated", "Of those, within 20%"), rows)

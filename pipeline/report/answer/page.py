@@ -65,6 +65,7 @@ def page_html(points: list[Result], scenarios: list[Scenario | None], command: s
         sheet=sheet,
         evidence=result.get("evidence"),
         evidence_text=EVIDENCE.get(result.get("evidence", "")),
+        ttft_evidence=result.get("ttft_evidence"),
         typical_error=result.get("typical_error"),
         nearest=nearest,
         warnings=list(dict.fromkeys([*_from_files(result.get("like", {})), *warnings])),

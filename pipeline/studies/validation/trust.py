@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from rackcast.models.columns import Array
-from rackcast.models.evidence import Evidence
-from rackcast.models.nearest import Nearest, Trait, Traits
+from rackcast.models.evidence import DOUBTS, Evidence, weakest
+from rackcast.models.nearest import Nearest, Traits
 from rackcast.models.parallel.runs import Runs
+from rackcast.models.serving import evidence as serving_evidence
 from rackcast.models.serving import traits as serving_traits
 from rackcast.models.serving.tenants import services_of
 from rackcast.models.specs.calibration import Calibration, Coverage, ErrorFit, TrustFit
@@ -59,7 +60,7 @@ SUMMARY = Table(
 class Measured:
     """Runs with their scenarios, and what fits that left out their sources predicted."""
 
-    rows: pd.DataFrame  # with `scenario`, `about` and, for each quantity, predicted over measured
+    rows: pd.DataFrame  # with `scenario`, `about`, `gaps` and, for each quantity, predicted over measured
     traits: Traits
     quantities: tuple[str, ...]
 
@@ -68,7 +69,8 @@ class Measured:
 
     def fitted(self) -> MeasuredRuns:
         ratios = {name: self.rows[name].to_numpy(float) for name in self.quantities}
-        return fit_measured_runs(self.rows, self.traits, ratios)
+        levels = (weakest(["validated", *(level for level, _ in own)]) for own in self.rows["gaps"])
+        return fit_measured_runs(self.rows, self.traits, ratios, np.array([DOUBTS[one] for one in levels]))
 
     def by_source(self) -> Iterator[tuple["Measured", "Measured"]]:
         """Each source's runs, and all the others."""
@@ -78,8 +80,8 @@ class Measured:
 
 def _joined(parts: Sequence[tuple[Traits, int]]) -> Traits:
     return {
-        name: Trait(
-            one.weight, np.concatenate([np.broadcast_to(own[name].values, rows) for own, rows in parts])
+        name: one._replace(
+            values=np.concatenate([np.broadcast_to(own[name].values, rows) for own, rows in parts])
         )
         for name, one in parts[0][0].items()
     }
@@ -114,26 +116,22 @@ def served_runs(known: Tables) -> Measured:
     rows = serving_runs().drop(columns=list(ratios)).join(ratios, on="run_id", how="inner")
     # The engines' names say which have been measured. No fitted value is read.
     names, parts = Names(), []
-    scenarios, services = [], []
+    scenarios, lacking = [], []
     for row in records(rows).values():
         scenarios.append(scenario := names.scenario(serving.overrides_of(row, names)))
         draft = scenario.serving_policy.draft.model
         (service,) = services_of(scenario, {draft: names.model(draft)} if draft else {})
-        services.append(service)
+        lacking.append(list(serving_evidence.gaps(scenario, [service])))
         parts.append((serving_traits.traits(scenario, service, row["input_tokens"], row["output_tokens"]), 1))
     return Measured(
         rows.assign(
             scenario=pd.Series(scenarios, rows.index),
-            service=pd.Series(services, rows.index),
+            gaps=pd.Series(lacking, rows.index),
             about=_about(rows, "engine"),
         ),
         _joined(parts),
         tuple(ratios.columns),
     )
-
-
-def _timed(training: Measured) -> Measured:
-    return training.at(training.rows[STEP_TIME].notna().to_numpy())
 
 
 def _coverage(rows: pd.DataFrame) -> ErrorFit:
@@ -155,6 +153,17 @@ def _coverage(rows: pd.DataFrame) -> ErrorFit:
     )
 
 
+def _timed(training: Measured) -> Measured:
+    """Each with the gaps that it would have, had its source never been measured."""
+    timed, lacking = training.at(training.rows[STEP_TIME].notna().to_numpy()), {}
+    for own, others in timed.by_source():
+        errors = _coverage(others.rows)
+        for index, scenario in own.rows["scenario"].items():
+            unseen = scenario.calibration.changed(errors=errors)
+            lacking[index] = gaps(scenario.model_copy(update={"calibration": unseen}))
+    return replace(timed, rows=timed.rows.assign(gaps=pd.Series(lacking)))
+
+
 def _odds(rows: pd.DataFrame) -> FitOdds:
     fill, fitted = rows["fill"].to_numpy(float), (rows["status"] == "ok").to_numpy(bool)
     return fit_odds(fill, fitted, groups.weights(rows, groups.run_groups(rows)))
@@ -167,32 +176,27 @@ def _with_status(training: Measured) -> Measured:
 def fitted_parts(known: Tables) -> dict[str, ErrorFit | TrustFit]:
     """For the default calibration."""
     training = training_runs(known)
-    runs = {"training": _timed(training).fitted(), "serving": served_runs(known).fitted()}
+    timed = _timed(training)
+    runs = {"training": timed.fitted(), "serving": served_runs(known).fitted()}
     trust = TrustFit(**runs, odds=_odds(_with_status(training).rows))
-    return {"errors": _coverage(_timed(training).rows), "trust": trust}
+    return {"errors": _coverage(timed.rows), "trust": trust}
 
 
-def _judged(measured: Measured, is_training: bool) -> Iterator[dict[str, Any]]:
-    main = STEP_TIME if is_training else serving_traits.THROUGHPUT
+def _judged(measured: Measured, main: str, *also: str) -> Iterator[dict[str, Any]]:
     for own, others in measured.by_source():
         nearest = Nearest.of(others.fitted(), main, own.traits)
-        errors = _coverage(others.rows) if is_training else ErrorFit()
         assert nearest
         for place, row in enumerate(own.rows.to_dict("records")):
             if not row["strict"]:
                 continue
-            scenario = row["scenario"]
-            scenario = scenario.model_copy(
-                update={"calibration": scenario.calibration.changed(errors=errors)}
-            )
-            found = Evidence.of(scenario, gaps(scenario) if is_training else [], nearest.at(place))
+            found = Evidence.of(row["scenario"], row["gaps"], nearest.at(place), *also)
             for quantity in (name for name in measured.quantities if pd.notna(row[name])):
                 low, high = found.interval(row[quantity], quantity) or (np.nan, np.nan)
                 yield {
                     **{"quantity": quantity, "row": row["run_id"], "source_id": row["source_id"]},
-                    **{"evidence": found.level, "distance": nearest.distance[place]},
+                    **{"evidence": found.level_of(quantity), "distance": nearest.distance[place]},
                     **{
-                        "typical_error": found.typical_error,
+                        "typical_error": found.error_in(quantity),
                         "predicted": row[quantity],
                         "low": low,
                         "high": high,
@@ -215,7 +219,8 @@ def _summary(judged: pd.DataFrame) -> Iterator[dict[str, Any]]:
 
 def judge_runs(job: Job) -> dict[str, Rows]:
     training = training_runs(job.tables)
-    judged = pd.DataFrame([*_judged(_timed(training), True), *_judged(served_runs(job.tables), False)])
+    served = _judged(served_runs(job.tables), serving_traits.THROUGHPUT, serving_traits.TPOT)
+    judged = pd.DataFrame([*_judged(_timed(training), STEP_TIME), *served])
     odds = pd.concat(
         own.rows.assign(
             row=own.rows["run_id"],

@@ -52,8 +52,13 @@ def fit_odds(odds: pd.DataFrame, figure: Figure) -> None:
 def findings(known: Tables) -> list[Finding]:
     texts = [
         f"{NAMES[row['quantity']]}: with the source left out, the 80% intervals cover {row['coverage']:.0%} "
-        f"of runs, with a median high over low of {row['width']:.2f}. {row['validated']:.0%} of runs are "
-        f"validated, and {row['within_tolerance']:.0%} of those are within 20%."
+        f"of runs, with a median high over low of {row['width']:.2f}. "
+        + (
+            f"{row['validated']:.0%} of runs are validated, and {row['within_tolerance']:.0%} of those are "
+            "within 20%."
+            if row["validated"]
+            else "No run is validated."
+        )
         for row in known[SUMMARY.name].to_dict("records")
     ]
     texts.append(f"The odds of fitting have a Brier score of {brier_score(known[ODDS.name]):.3f}.")

@@ -50,7 +50,7 @@ def test_every_serving_row_is_its_simulation(names, every):
         simulated = rackcast.simulate(serving.overrides_of(row, names))
         statistic = row.get("latency_statistic", "mean").replace("median", "p50")
         fields = ("output_tokens_per_s", f"ttft_{statistic}_ms", f"tpot_{statistic}_ms")
-        fields += (f"e2e_{statistic}_ms", "input_tokens_per_s", "evidence")
+        fields += (f"e2e_{statistic}_ms", "input_tokens_per_s", "evidence", "ttft_evidence")
         assert predicted.loc[index].tolist() == [*(simulated[field] for field in fields), ""], row["run_id"]
 
 

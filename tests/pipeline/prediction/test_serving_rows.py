@@ -28,7 +28,7 @@ def test_predictions_ignore_what_was_measured():
     told = ["source_id", "run_id", "strict", "assumed", "note", "features", "baseline_run_id"]
     bare = serving.predict_serving(rows.drop(columns=[*serving.PREDICTED, *told]), NAMES)
     assert bare.equals(serving.predict_serving(rows, NAMES))
-    assert bare.drop(columns=["error", "evidence"]).gt(0).all(axis=None)
+    assert bare.drop(columns=["error", "evidence", "ttft_evidence"]).gt(0).all(axis=None)
 
 
 def test_pools_share_out_the_gpus():
