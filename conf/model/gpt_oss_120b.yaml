@@ -12,6 +12,7 @@ gated_mlp: true
 tied_embeddings: false
 experts: 128
 top_k: 4
+expert_bias: true
 expert_ffn_hidden: 2880
 attention: gqa
 sliding_window: 128

@@ -11,7 +11,8 @@ regathers_inputs: false
 keeps_expert_outputs: true
 reorders_tp_buffers: true
 frees_gradients: true
-gradient_bytes: 2
+gradient_bytes: 4
+optimizer_bytes: 10  # the fp32 shard is the only copy of a weight, and 2 of its bytes count as the weight's
 accumulation_bytes: 6  # FSDP2 copies each gradient into an fp32 buffer
 fused_loss_year: 2025  # when it began to compile the loss
 cpu_optimizer: true

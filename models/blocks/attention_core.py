@@ -43,12 +43,10 @@ def fused_attention(runs: Runs, heads: Heads, window: Values) -> Kernels:
     plan, length, traders = runs.plan, runs.workload.attended_tokens, ulysses_ranks(runs)
     heads, piece = split_heads(heads, plan.tp * traders), length * traders / plan.cp
     documents = plan.micro_batch * (runs.workload.seq_len / length)
-    is_flash2 = (runs.software.attention_generation == "flash2") & ~np.isin(
-        runs.device.gpu.architecture, FLASH2_IS_TUNED
-    )
-    slowdown = np.where(
-        runs.software.attention_generation == "early", runs.shared.early_attention_slowdown, 1.0
-    )
+    generation, shared = runs.software.attention_generation, runs.shared
+    is_flash2 = (generation == "flash2") & ~np.isin(runs.device.gpu.architecture, FLASH2_IS_TUNED)
+    slowdown = np.where(generation == "early", shared.early_attention_slowdown, 1.0)
+    slowdown = np.where(is_flash2, shared.flash2_slowdown, slowdown)
     pieces = mean_visible_keys(length, length, window=window) / mean_visible_keys(piece, piece, window=window)
 
     def one_pass(backward: bool) -> KernelCost:

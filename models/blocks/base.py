@@ -188,14 +188,18 @@ def pointwise(runs: Runs, elements: Array, launches: Values, passes: Values | No
 
 @cached_on_runs
 def _recipe_costs(runs: Runs) -> tuple[Values, Values]:
-    """A recipe's GEMM time and cast traffic, over those of one scale for each tensor."""
+    """GEMM time and cast traffic, over the kernel fit's with one scale for each tensor."""
     recipe, shared = runs.workload.recipe, runs.shared
+    is_narrow = runs.workload.gemm_element_bytes < HALF_BYTES
+    narrow = (
+        np.where(is_narrow, runs.architecture.low_precision_slowdown, 1.0) if in_any_row(is_narrow) else 1.0
+    )
     if np.all((recipe == "none") | (recipe == "tensorwise")):
-        return 1.0, 1.0
+        return narrow, 1.0
     recipes = [recipe == name for name in ("rowwise", "blockwise", "mxfp8", "nvfp4")]
     slowdowns: list[Values] = [shared.rowwise_slowdown, shared.blockwise_slowdown, 1.0, shared.nvfp4_slowdown]
     casts = [*[shared.two_way_cast_ratio] * 3, shared.nvfp4_cast_ratio]
-    return np.select(recipes, slowdowns, 1.0), np.select(recipes, casts, 1.0)
+    return narrow * np.select(recipes, slowdowns, 1.0), np.select(recipes, casts, 1.0)
 
 
 def _weight_casts(runs: Runs, weights: Values, is_trained: Array, is_packed: Array) -> KernelCost:

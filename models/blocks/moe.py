@@ -32,6 +32,11 @@ TRAINING_ROUTING_LAUNCHES = 12
 SERVING_ROUTING_LAUNCHES = 4
 # Assumed: a copy for every eighth expert, as DeepSeek deploys, leaves a third of the skew.
 REDUNDANCY_RELIEF = 16
+# For each expert's slice, autograd zeroes a whole gradient, adds it to the sum, and clones another.
+SLICE_GRADIENT_PASSES = 6
+# Megatron weights each expert's bias by the router in fp32, adds it, joins the experts and casts back.
+# Each pass moves so many bytes for an element of the output, in so many kernels for an expert.
+BIAS_FORWARD, BIAS_BACKWARD = (28, 2), (40, 5)
 
 
 def expected_maximum(samples: Values) -> Array:
@@ -117,6 +122,15 @@ def _all_to_all_bytes(runs: Runs, group: Group) -> Array:
     return routed_tokens(runs) * routed_hidden(runs.model) * HALF_BYTES * share
 
 
+def _biases(runs: Runs, elements: Array, looped_launches: Array) -> Kernels:
+    """No grouped GEMM adds its experts' output biases, since the router's weights scale them."""
+    forward, backward = (
+        kernels.elementwise(runs.device, elements * size_bytes) + KernelCost(launches=count * looped_launches)
+        for size_bytes, count in (BIAS_FORWARD, BIAS_BACKWARD)
+    )
+    return Kernels(elementwise=forward, elementwise_backward=backward)
+
+
 def experts_read(experts: int, top_k: int, tokens: Array, load_cv: float = 0.0) -> Array:
     """How many experts so many tokens visit between them, if popularity is gamma-distributed."""
     # The first token visits exactly top_k. Each later one misses an average expert at this rate.
@@ -171,7 +185,13 @@ class Moe(Block):
         router = linear(runs, runs.tokens / plan.tp, model.hidden, model.experts, half_precision=True)
         moved = 2 * _sorted_copies(runs) * routed * plan.etp * hidden
         routing = pointwise(runs, moved, TRAINING_ROUTING_LAUNCHES, runs.shared.routing_passes)
+        if in_any_row(model.expert_bias):
+            routing += _biases(runs, routed * plan.etp * hidden, local_experts * launches) * model.expert_bias
         block = (replace(experts, **grouped) + routing).of_mean_gpu(1 / imbalance(runs)) + router
+        if in_any_row(runs.software.pads_experts):
+            sliced_bytes = SLICE_GRADIENT_PASSES * routed * (1 + padding(runs)) * hidden * HALF_BYTES
+            copies = kernels.elementwise(runs.device, sliced_bytes, SLICE_GRADIENT_PASSES)
+            block += Kernels(elementwise_backward=copies * (local_experts * runs.software.pads_experts))
         if in_any_row(model.shared_expert_ffn_hidden):
             shared_width = np.maximum(model.shared_expert_ffn_hidden / plan.tp, 1)
             block += mlp_kernels(runs, runs.tokens, model.hidden, shared_width) * (

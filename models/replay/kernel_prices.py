@@ -9,6 +9,7 @@ import numpy as np
 from rackcast.models import kernels
 from rackcast.models.kernels import Device, Heads, KernelCost
 from rackcast.models.replay.recording import Floats, Kind, Recording, Records
+from rackcast.models.specs.calibration import ArchitectureRates
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.transfers import Interconnect, host_copy_time_s
 
@@ -19,13 +20,13 @@ _HEADS = Heads(queries=32, key_values=8, qk_dim=128, v_dim=128)
 BYTES_LADDER = np.geomspace(1, 2**42, 169)
 
 
-def _matrix_slowdown(scenario: Scenario) -> float:
-    return scenario.calibration.software.architecture(scenario.hardware.architecture).matrix_slowdown
+def _rates(scenario: Scenario) -> ArchitectureRates:
+    return scenario.calibration.software.architecture(scenario.hardware.architecture)
 
 
 def _ladders(scenario: Scenario) -> dict[tuple[Kind, ...], KernelCost]:
     """For each class, kernels of rising size as they run inside a training job."""
-    device, slowdown = Device.of(scenario), _matrix_slowdown(scenario)
+    device, slowdown = Device.of(scenario), _rates(scenario).matrix_slowdown
     return {
         (Kind.GEMM,): kernels.gemm(device, _SIDES, _SIDES, _SIDES).slowed(slowdown),
         (Kind.ATTENTION,): kernels.attention(device, 1, _TOKENS, _TOKENS, _HEADS).slowed(slowdown),
@@ -36,16 +37,18 @@ def _ladders(scenario: Scenario) -> dict[tuple[Kind, ...], KernelCost]:
 def _shaped_costs(shapes: Records, scenario: Scenario) -> KernelCost:
     """The cost of GEMMs of known shape. TF32 is twice the 16-bit work, and unsupported fp8 is 16-bit."""
     narrowest_bytes = 1 if scenario.hardware.dense_fp8_tflops else kernels.HALF_BYTES
+    element_bytes = np.clip(shapes["element_bytes"], narrowest_bytes, kernels.HALF_BYTES)
     cost = kernels.gemm(
         Device.of(scenario),
         np.minimum(shapes["m"], shapes["n"]),
         np.maximum(shapes["m"], shapes["n"]),
         shapes["k"] * np.maximum(shapes["element_bytes"] / kernels.HALF_BYTES, 1),
-        np.clip(shapes["element_bytes"], narrowest_bytes, kernels.HALF_BYTES),
+        element_bytes,
         groups=shapes["groups"],
         casts_input=False,
     )
-    return cost.slowed(_matrix_slowdown(scenario))
+    rates, is_narrow = _rates(scenario), element_bytes < kernels.HALF_BYTES
+    return cost.slowed(rates.matrix_slowdown * np.where(is_narrow, rates.low_precision_slowdown, 1.0))
 
 
 def kernel_costs(recording: Recording, recorded: Scenario, scenario: Scenario) -> KernelCost:

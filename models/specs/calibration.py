@@ -98,6 +98,7 @@ class StepRates(Spec):
     eager_passes: float = fitted(2, 1, 6, "Elementwise traffic without fusion, over with.")
     eager_launches: float = fitted(2, 1, 10, "CPU time for a layer without fusion, over with.")
     reordering_passes: float = fitted(1.5, 0.5, 8, "DTensor's copies around collectives, over plain copies.")
+    flash2_slowdown: float = fitted(1, 0.5, 2, "Jobs' FlashAttention-2 on newer GPUs, over a benchmark's.")
     early_attention_slowdown: float = fitted(1.15, 1, 2, "cuDNN's attention before 2025, over today's.")
     cast_passes: float = fitted(1, 0.2, 4, "fp8 cast traffic in training over one cast and transpose.")
     two_way_cast_ratio: float = fitted(
@@ -119,7 +120,7 @@ class StepRates(Spec):
     expert_load_cv: float = fitted(0.4, 0.02, 2, "Deviation over mean of an expert's load, dropless.")
     biased_load_cv: float = fitted(0.3, 0.02, 2, "The same where a bias steers tokens from busy experts.")
     padded_load_cv: float = fitted(
-        0.6, 0.02, 2, "The same where experts are padded, with the copies that takes."
+        0.6, 0.02, 4, "The same where experts are padded to each microbatch's fullest.", spread=3
     )
     cp_hidden_share: float = fitted(0.7, 0.02, 1, "Ring attention traffic that attention can hide.")
     ep_hidden_share: float = fitted(0.8, 0.02, 1, "All-to-all traffic that overlap can hide.")
@@ -172,6 +173,7 @@ class NetworkFit(Part):
 
 class ArchitectureRates(Spec):
     matrix_slowdown: float = fitted(1, 0.7, 2.5, "Matrix time in training over the kernel fit's.")
+    low_precision_slowdown: float = fitted(1, 0.6, 1.67, "More for a GEMM in fp8 or fp4.")
 
 
 class SoftwareFit(Part):

@@ -31,6 +31,7 @@ class Model(Spec):
     routing_bias: bool = Field(
         False, description="A bias for each expert evens out their loads, as in DeepSeek-V3."
     )
+    expert_bias: bool = Field(False, description="The experts' projections have biases, as in gpt-oss.")
     expert_groups: Count = Field(1, description="Groups of neighbouring experts, for group-limited routing.")
     groups_per_token: Count = Field(1, description="How many of them hold all of a token's experts.")
     expert_ffn_hidden: CountOrZero = Field(0, description="Inner width of a routed expert.")

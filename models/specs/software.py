@@ -16,6 +16,7 @@ Restriction = Literal[
     "tp_needs_sequence_parallel",
     "whole_kv_heads",
     "no_cp_with_windows",
+    "no_split_expert_bias",
     "fills_pipeline",
     "no_tied_pipeline",
     "no_sharded_pipeline",
@@ -72,6 +73,7 @@ class Limits(Spec):
         (
             "moe_needs_sequence_parallel",
             "no_cp_with_windows",
+            "no_split_expert_bias",
             "no_sharded_interleaving",
             "no_offload_in_pipeline",
             "no_offload_with_recompute",

@@ -153,6 +153,9 @@ def all_restrictions(runs: Runs) -> dict[str, Limit]:
         "no_cp_with_windows": Limit(
             ("cp",), "has no ring attention for sliding windows", (plan.cp > 1) & (model.sliding_layers > 0)
         ),
+        "no_split_expert_bias": Limit(
+            ("etp",), "can't split experts that have biases", (plan.etp > 1) & model.expert_bias
+        ),
         "fills_pipeline": Limit(
             (*DEGREES, "micro_batch"), "needs at least pp microbatches", runs.microbatches < plan.pp
         ),

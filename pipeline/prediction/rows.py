@@ -27,6 +27,7 @@ T = TypeVar("T")
 # Names of scale-up links: a row with one of these says nothing about scale-out.
 SCALEUP_NAMES = ("nvswitch", "nvlink", "nvl72", "xgmi_mesh", "xgmi", "pcie")
 UNTABULATED_KEYS = (
+    "expert_bias",
     "sliding_window",
     "sliding_layers",
     "qk_norm",

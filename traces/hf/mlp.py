@@ -81,6 +81,7 @@ def mlp(config: Config, hidden: int) -> Shape:
     return dense | {
         "experts": experts,
         "top_k": config.count("num_experts_per_tok"),
+        "expert_bias": config.family == "gpt_oss",
         "routing_bias": config.family.startswith(ROUTING_BIASES),
         "expert_groups": max(config.count("n_group", default=1), 1),
         "groups_per_token": max(config.count("topk_group", default=1), 1),

@@ -88,6 +88,8 @@ def further_shape(args: Arguments, layers: int) -> dict[str, Any]:
         raise InputError(f"{args.path} has {layers:,} layers, and the limit is {MAX_LAYERS:,}.")
     shape = _order(args, layers)
     shape |= {key: args.flag(flags.SWITCHES[key]) or None for key in ("qk_norm", "routing_bias")}
+    is_unbiased = args.flag("disable_bias_linear") or args.text("add_bias_linear") == "False"
+    shape["expert_bias"] = bool(args.experts and not is_unbiased) or None
     if args.flag("multi_latent_attention"):
         shape["qk_norm"] = None  # it norms the latents, which that block always does
     sparse = flags.INDEX_SIZES if args.text("experimental_attention_variant") == "dsa" else {}

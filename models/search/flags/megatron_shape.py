@@ -60,7 +60,7 @@ MAMBA_CONV_KERNEL = 4
 _OTHER_KEYS = (
     "name attention tied_embeddings learned_positions dense_layers sliding_window sliding_layers state_kind "
     "state_layers attention_layers layer_pattern conv_kernel mtp_layers max_context weight_dtype quantized "
-    "other_dtype state_dtype"
+    "other_dtype state_dtype expert_bias"
 )
 
 
@@ -126,7 +126,7 @@ def shape_flags(model: Model, seq_len: int) -> list[str]:
         "position_embedding_type": "learned_absolute" if model.learned_positions else "rope",
         "max_position_embeddings": max(model.learned_positions, seq_len),
         "normalization": "RMSNorm",
-        "disable_bias_linear": True,
+        "disable_bias_linear": not model.expert_bias,
         **_layer_arguments(model),
     }
     return [

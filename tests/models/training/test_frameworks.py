@@ -1,5 +1,7 @@
 """What each switch of a software profile changes, against counts made by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -145,3 +147,21 @@ def test_buffers_that_are_freed_late_pile_up_over_microbatches(runs, plan, piles
     soon, late = (runs(f"plan.tp=8 {plan} software.frees_buffers_late={x}") for x in ("false", "true"))
     extra_bytes = first_stage_bytes(late, "cached") - first_stage_bytes(soon, "cached")
     assert extra_bytes == pytest.approx(piles_up * late.shared.cached_activations * 4096 * 4096 * 2)
+
+
+def test_experts_biases_move_68_bytes_for_each_routed_element(runs):
+    def moved_bytes(has_bias):
+        layer = layer_costs(runs(f"{MOE} workload.routing=balanced model.expert_bias={has_bias}"))["moe"]
+        return sum(one.kernels["elementwise"].hbm_bytes.item() for one in (layer.forward, layer.backward))
+
+    assert moved_bytes("true") - moved_bytes("false") == pytest.approx(68 * 2 * 4096 * 4096)
+
+
+@pytest.mark.parametrize(("precision", "ratio"), [("bf16", 1), ("fp8", 1.5)])
+def test_an_architectures_low_precision_slowdown_spares_16_bit_gemms(runs, precision, ratio):
+    def gemm_s(slowdown):
+        job = runs(f"hardware=b200 workload.precision={precision}")
+        job = replace(job, architecture=job.architecture.with_values(low_precision_slowdown=slowdown))
+        return layer_costs(job)["dense"].forward.parts_s["gemm"].item()
+
+    assert gemm_s(1.5) == pytest.approx(ratio * gemm_s(1.0))

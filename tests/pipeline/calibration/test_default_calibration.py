@@ -79,7 +79,7 @@ def test_step_time_and_memory_errors_have_not_grown(ingested):
     rows = every[~is_newer]
     names = Names()
     is_moe = rows["model"].map(lambda name: names.model(name).moe_layers > 0)
-    assert error(rows[~is_moe], "step_time_s").mean() < 0.10
-    assert error(rows[is_moe], "step_time_s").median() < 0.155
+    assert error(rows[~is_moe], "step_time_s").mean() < 0.094
+    assert error(rows[is_moe], "step_time_s").median() < 0.10
     assert error(rows, "peak_memory_gib").median() < 0.075
     assert (rows["predicted_status"] == rows["status"]).mean() > 0.92
