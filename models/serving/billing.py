@@ -20,4 +20,4 @@ def mean_gpus(run: ServingRun, replicas: list[Replica] | None = None) -> float:
 
 def most_gpus(run: ServingRun) -> int:
     scaler = run.cluster.autoscaler
-    return max(scaler.lodging.billed_gpus.values(), default=0) if scaler else run.cluster.gpus
+    return max(scaler.lodging.billed_gpus.values() if scaler else (), default=run.cluster.gpus)

@@ -73,9 +73,4 @@ def feature_warnings(run: ServingRun) -> list[str]:
             "Autoscaling wanted a replica for which no GPU had room. Raise topology.gpus, or use a policy "
             "that offloads."
         )
-    if policy.draft.method != "none" and policy.draft.accepted_tokens is None:
-        warnings.append(
-            f"A step is assumed to emit {policy.draft.emitted_tokens:.2f} tokens. That depends on the text: "
-            "set serving_policy.draft.accepted_tokens to the acceptance length that your engine logs."
-        )
     return warnings

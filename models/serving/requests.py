@@ -46,6 +46,11 @@ class Requests:
     def take(self, rows: NDArray[np.int64] | NDArray[np.bool_] | slice) -> Self:
         return replace(self, **{name: column[rows] for name, column in self._columns.items()})
 
+    def of_tenant(self, tenant: int) -> Self:
+        """As if it were the only one."""
+        own, at = self.take(self.tenant == tenant), slice(tenant, tenant + 1)
+        return replace(own, tenant=own.tenant * 0, tenants=self.tenants[at], earlier=self.earlier[at])
+
     def in_order(self) -> Self:
         return self.take(np.argsort(self.arrival_s, kind="stable"))
 

@@ -56,6 +56,7 @@ DRAFT_KEYS = {
 SIMULATED_REQUESTS, SIMULATED_WAVES = 3000, 4
 # A table's `cache_aware` is llm-d's: a whole hit outweighs a full cache, of some 20 prompts, by 3 to 2.
 CACHE_WEIGHT = 30
+TENANTS = "workload.tenants"
 DEGREES = ("tp", "ep", "attention_dp")
 
 
@@ -95,11 +96,6 @@ def _renamed(row: Row, keys: Mapping[str, str]) -> Row:
     return {key: row[column] for column, key in keys.items() if column in row}
 
 
-def _is_cluster(row: Row) -> bool:
-    """Whether its `gpus` are a cluster for the policy to fill, and not just those of its replicas."""
-    return "workload.tenants" in row or row.get("serving_policy", "dedicated") != "dedicated"
-
-
 def _plan(row: Row, model: Model) -> Row:
     """`gpus` are those of both pools. A pool measured alone is the whole deployment."""
     pool = _renamed(row, {f"prefill_{key}": key for key in ("replicas", *DEGREES)})
@@ -108,7 +104,7 @@ def _plan(row: Row, model: Model) -> Row:
     )
     if (phase := row.get("phase", "both")) != "both" or pool.get("replicas") == 0:
         own, pool = own | (pool if phase == "prefill" else {}), {}
-    if _is_cluster(row):
+    if TENANTS in row:  # `gpus` are then a cluster for the policy to fill
         return own | under("prefill", pool)
     stages, prefill_gpus = max(own.get("pp", 1), 1), 0
     if pool:
@@ -169,7 +165,7 @@ def overrides_of(row: Row, names: Names) -> Row:
         **under("workload", _load(row) | _lengths(row) | _sharing(row) | _renamed(row, WORKLOAD_KEYS)),
         **under("plan", _plan(row, names.model(row["model"]))),
         **under("serving_policy", policy | under("draft", _draft(row))),
-        **({"topology.gpus": row["gpus"]} if _is_cluster(row) else {}),
+        **({"topology.gpus": row["gpus"]} if TENANTS in row or "serving_policy" in row else {}),
         **keyed(row),
     }
 
@@ -186,7 +182,7 @@ def run_of(row: Row, names: Names) -> ServingRun:
         raise InputError("A row gives its own lengths and load. To replay workload.trace, use simulate.")
     named = (scenario.serving_policy.draft.model, *(tenant.model for tenant in workload.tenants))
     traffic = traffic_of(scenario, {name: names.model(name) for name in named if name})
-    if (planned := fleet_gpus(traffic.services[0])) != row["gpus"] and not _is_cluster(row):
+    if (planned := fleet_gpus(traffic.services[0])) != row["gpus"] and TENANTS not in row:
         raise InputError(f"gpus={row['gpus']}, but the row's plan keys take {planned}. Use tp and replicas.")
     run = simulate(scenario, traffic)
     if run.unplaced or np.isnan(run.log.finish_s).any():

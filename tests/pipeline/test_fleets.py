@@ -78,3 +78,26 @@ def test_a_serving_answer_explains_its_evidence_and_its_heat():
 def test_tenants_that_share_every_gpu_get_more_replicas_than_they_need_alone():
     fleet = rackcast.search("workload=multi_tenant", "workload.duration_s=180", "serving_policy=wide_tp")
     assert fleet["feasible"]
+
+
+@pytest.mark.parametrize(
+    ("features", "kept"),
+    [
+        ("serving_policy=wide_tp plan.prefill.replicas=1", "prefill"),
+        ("serving_policy=peer_offload plan.attention_dp=2 plan.pp=2 hardware.power_limit_w=400", "pp"),
+        (
+            "serving_policy=host_offload plan.attention_dp=2 serving_policy.autoscale.max_replicas=4 "
+            "workload.prefix_tokens=500 workload.warm_cache=true workload.adapters=2 "
+            "serving_policy.max_adapters=2 serving_policy.draft.method=eagle3 security=hopper_ppcie "
+            "serving_policy.host_cache_ratio=2 serving_policy.disk_cache_gib=500",
+            "attention_dp",
+        ),
+    ],
+    ids=["pools", "stages", "all"],
+)
+def test_tenants_are_sized_with_the_features_that_are_asked_for(features, kept):
+    load = "workload=serving model=qwen3_30b_a3b workload.tenants=2 workload.rate_per_s=4 workload.seeds=1"
+    load += " workload.input_tokens=1500 workload.output_tokens=20 workload.duration_s=20"
+    found = rackcast.search(*load.split(), *features.split())
+    assert all(kept in tenant["plan"] and tenant["slo_attainment"] >= 0.99 for tenant in found["tenants"])
+    assert "autoscale" not in features or found["autoscaled"]["mean_gpus"] <= found["gpus"]

@@ -16,6 +16,7 @@ from rackcast.models.serving.tenants import Service, workload_of
 from rackcast.models.specs.scenario import Scenario
 
 EXTRA_REPLICAS = (2, 4)
+KEPT_WHEN_WIDENED = ("replicas", "ep", "pp", "attention_dp", "redundant_experts", "prefill")
 # No fleet is tried that has over this many times the GPUs that its pools' closed forms expect.
 MOST_POOL_GROWTH = 16
 
@@ -54,7 +55,10 @@ class Sizer:
         if not self.workload.tenants:
             self._size_alone(0, lenders=False)
             return self.best
-        if self._scenario.serving_policy.layout == "wide":  # width may stand in for more replicas
+        is_plain = not any(getattr(self._scenario.plan, key) for key in KEPT_WHEN_WIDENED)
+        if (
+            is_plain and self._scenario.serving_policy.layout == "wide"
+        ):  # width may stand in for more replicas
             self._size_shared(self._services)
         alone: list[Service] = []
         # A tenant that can borrow may need a smaller plan than it would alone, so both are tried.
@@ -120,8 +124,7 @@ class Sizer:
 
     def _size_alone(self, tenant: int, lenders: bool) -> Service | None:
         service, whole = self._services[tenant], not self.workload.tenants
-        own = [requests.take(requests.tenant == tenant) for requests in self._draws]
-        draws = [replace(one, tenant=one.tenant * 0, tenants=(service.name,)) for one in own if len(one)]
+        draws = [own for requests in self._draws if len(own := requests.of_tenant(tenant))]
         if not draws:
             return service
         policy = self._scenario.serving_policy.changed(layout="dedicated", migration=lenders)
