@@ -142,6 +142,12 @@ def distinct_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
     return first, places
 
 
+def by_row(columns: Mapping[str, Values], rows: int) -> list[dict[str, Any]]:
+    """Each row's values, as Python's own numbers."""
+    lists = [np.broadcast_to(column, rows).tolist() for column in columns.values()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
+
+
 def look_up(table: Mapping[str, float], names: Array) -> Array:
     return np.select([names == name for name in table], list(table.values()))
 

@@ -2,11 +2,13 @@
 
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rackcast.models.errors import InputError
 from rackcast.models.specs.scenario import Scenario
+from rackcast.pipeline.batches import Batched
 from rackcast.pipeline.config.catalogue import Catalogue, open_catalogue
 from rackcast.pipeline.config.grid import Grid, Point, split_sweeps
 from rackcast.pipeline.config.overrides import parse_overrides
@@ -74,7 +76,8 @@ def each_point(
     A point of a sweep whose plan is impossible gets its reason in `error`, unless all of them are.
     """
     catalogue = open_catalogue(config_dir)
-    return each_setting(lambda point: answer(build_scenario(point, catalogue)), overrides, catalogue, single)
+    at_point = Batched.of(answer).after(partial(build_scenario, catalogue=catalogue))
+    return each_setting(at_point, overrides, catalogue, single)
 
 
 def each_setting(
@@ -91,12 +94,10 @@ def each_setting(
     if single:
         raise InputError(f"{single} needs one point, but {', '.join(grid.axes)} is swept. Give one value.")
     check_each_value(completed(fixed | next(grid.points())), grid, catalogue)
-    rows = []
-    for point in progress(grid.points(), "Sweeping", grid.size):
-        try:
-            rows.append({"point": point, **answer(fixed | point)})
-        except InputError as error:
-            rows.append({"point": point, "error": str(error)})
+    results = progress(
+        Batched.of(answer).each(fixed | point for point in grid.points()), "Sweeping", grid.size
+    )
+    rows = [{"point": point, **result} for point, result in zip(grid.points(), results, strict=True)]
     if all("error" in row for row in rows):
         raise InputError(f"No point of the sweep can run. At the first: {rows[0]['error']}")
     return rows

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 
@@ -102,6 +102,7 @@ def block_counts(model: Model) -> list[tuple[Block, int]]:
     return [(block, int(count)) for block, count in counts if count and block.is_in(model)]
 
 
+@lru_cache  # a sweep asks at every point
 def parameter_count(model: Model) -> int:
     """Norms, biases and multi-token prediction are left out."""
     layers = sum(

@@ -129,7 +129,7 @@ class Plans:
 
     def row(self, index: int) -> dict[str, Any]:
         """One plan, under the keys and values of the `plan` config group."""
-        values = {key: column[index].item() for key, column in vars(self.unwatched()).items()}
+        values = {key: vars(self)[key].item(index) for key in PLAN_KEYS}
         values |= {key: names[values[key]] for key, names in named_choices().items()}
         return values | {key: values[key] or "auto" for key in ("bucket_mib", "dp_shard")}
 

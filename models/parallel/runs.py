@@ -93,7 +93,8 @@ class Runs:
 
     @cached_property
     def dp(self) -> Array:
-        return self.gpus // (self.plan.tp * self.plan.pp * self.plan.cp)
+        # Absurd degrees can wrap around to zero before the rules have refused them.
+        return self.gpus // np.maximum(self.plan.tp * self.plan.pp * self.plan.cp, 1)
 
     @cached_property
     def expert_dp(self) -> Values:

@@ -1,12 +1,11 @@
 """A plan that the search reports: its figures, and what limits it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rackcast.models.columns import Array, Values
+from rackcast.models.columns import Array, by_row
 from rackcast.models.economics.facility import facility_fields
 from rackcast.models.parallel.runs import Runs
 from rackcast.models.search import pricing
@@ -70,13 +69,6 @@ class Candidate:
         return max(self.memory_gib, key=self.memory_gib.__getitem__)
 
 
-def _row(columns: Mapping[str, Values], row: int) -> dict[str, Any]:
-    return {
-        name: float(np.asarray(column)[row] if np.ndim(column) else column)
-        for name, column in columns.items()
-    }
-
-
 def _fullest_stage_gib(runs: Runs) -> dict[str, Array]:
     memory = stage_memory(runs, critical_stages(runs))
     fullest = np.argmax(memory.reserved_bytes, axis=0), np.arange(len(runs.plan))
@@ -108,15 +100,15 @@ def candidates(runs: Runs) -> list[Candidate]:
         "run_cost_usd": cost.cost_usd,
         **{key: facility[key] for key in ("capex_usd", "facility_kw")},
     }
-    memory_gib = _fullest_stage_gib(runs)
+    tables = (by_row(x, len(runs.plan)) for x in (figures, powered.breakdown_s, _fullest_stage_gib(runs)))
     listed = {key: list(values) for key in LIST_KEYS if (values := getattr(scenario.plan, key))}
     return [
         Candidate(
             scenario,
             runs.plan.row(row) | {"dp": int(runs.dp[row])} | listed,
-            **_row(figures, row),
-            breakdown_s=_row(powered.breakdown_s, row),
-            memory_gib=_row(memory_gib, row),
+            **own,
+            breakdown_s=breakdown_s,
+            memory_gib=memory_gib,
         )
-        for row in range(len(runs.plan))
+        for row, (own, breakdown_s, memory_gib) in enumerate(zip(*tables, strict=True))
     ]

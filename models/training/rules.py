@@ -202,8 +202,7 @@ def _check_given(scenario: Scenario, dp: int, pp: int) -> None:
         raise InputError(f"{gpu.name} has no {precision} matrix units. Use workload.precision={supported}.")
 
 
-def check(scenario: Scenario) -> None:
-    """Refuse a scenario whose one plan is impossible."""
+def _refuse(scenario: Scenario) -> None:
     values = chosen_values(scenario)
     gpus = scenario.topology.gpus
     dp = gpus // (values["tp"] * values["pp"] * values["cp"])
@@ -213,4 +212,15 @@ def check(scenario: Scenario) -> None:
             fixes = "; or ".join(_fixes(scenario, rule, index, dp))
             advice = f"Nearest that work: {fixes}." if fixes else "`rackcast search` lists plans that work."
             raise InputError(f"Impossible plan: {rule.problem.format(**known)}. {advice}")
-    _check_given(scenario, dp, values["pp"])
+
+
+def check_each(runs: Runs) -> None:
+    """Refuse the first of these scenarios whose one plan is impossible."""
+    for scenario, is_valid, dp, pp in zip(runs.scenarios, valid(runs), runs.dp, runs.plan.pp, strict=True):
+        if not is_valid:
+            _refuse(scenario)
+        _check_given(scenario, int(dp), int(pp))
+
+
+def check(scenario: Scenario) -> None:
+    check_each(Runs.of(scenario))

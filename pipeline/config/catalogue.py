@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rackcast.models.errors import InputError, respelt, suggest
+from rackcast.models.specs.base import Spec
 from rackcast.pipeline.config.groups import (
     DEFAULTS,
     GROUPS,
@@ -37,6 +38,8 @@ class Catalogue:
             group: {name: migrated(group, values) for name, values in pinned.get(group, {}).items()}
             for group in SCENARIO_GROUPS
         }
+        # By group and name, the choices that have been validated with no key changed.
+        self.specs: dict[tuple[str, str], Spec] = {}
         self.pinned_model_files = pinned.get(MODEL_FILES, {})
         _packaged["hardware"] |= pinned.get(DATASHEETS, {})
 

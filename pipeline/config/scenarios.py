@@ -41,7 +41,8 @@ def build_scenario(
         if isinstance(value, Sweep):
             raise InputError(f"{key} is a sweep, but only one value can be used here.")
     choices = chosen_groups(settings, catalogue)
-    tree: dict[str, Any] = catalogue.composed(choices)
+    definitions = catalogue.composed(choices)
+    tree: dict[str, Any] = dict(definitions)
     keys = {key: value for key, value in settings.items() if key not in SCENARIO_GROUPS}
     if "path" in tree["model"] or MODEL_FILES in keys:
         tree["model"] = _model_from_file(
@@ -49,11 +50,14 @@ def build_scenario(
         )
     for key, value in keys.items():
         tree = _without(tree, key) if key.startswith("~") else with_value(tree, key.split("."), value, key)
-    tree = _interpolated(tree)
+    tree = _interpolated(tree) | ({"calibration": calibration} if calibration else {})
+    unchanged = [choice for choice in choices.items() if tree.get(choice[0]) is definitions[choice[0]]]
+    known = {group: catalogue.specs[group, name] for group, name in unchanged & catalogue.specs.keys()}
     try:
-        scenario = validated(Scenario, tree | ({"calibration": calibration} if calibration else {}))
+        scenario = validated(Scenario, tree | known)
     except InputError as error:
         raise type(error)(f"{error}{_own_file_note(str(error), choices, keys, catalogue)}") from None
+    catalogue.specs |= {(group, name): getattr(scenario, group) for group, name in unchanged}
     return scenario.model_copy(update={"datasheet": _datasheet(choices["hardware"], scenario.hardware)})
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from rackcast.models.errors import InputError
 from rackcast.models.specs.scenario import Scenario
+from rackcast.pipeline.batches import Batched
 from rackcast.pipeline.output import plain
 from rackcast.pipeline.sweeps import Result
 from rackcast.traces.outputs import check_output, write_text
@@ -53,7 +54,9 @@ class ReportRequest:
             self._command = shlex.join(["rackcast", *_typed(arguments), *_options(options)])
 
     def watching(self, answer: Answer) -> Answer:
-        return (lambda scenario: answer(scenario) | {_SCENARIO: scenario}) if self._path else answer
+        if not self._path:
+            return answer
+        return Batched.of(answer).then(lambda scenario, result: result | {_SCENARIO: scenario})
 
     def written(self, result: Result | list[Result]) -> Result | list[Result]:
         """The result of the watched answers, once its page is written."""

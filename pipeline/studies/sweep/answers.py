@@ -2,15 +2,16 @@
 
 import json
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from rackcast.models.errors import InputError
 from rackcast.models.specs.scenario import Scenario
-from rackcast.pipeline.commands.estimate import estimate_scenario
+from rackcast.pipeline.batches import Batched
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.config.grid import Point
 from rackcast.pipeline.config.overrides import parse_overrides
+from rackcast.pipeline.estimating import estimator
 from rackcast.pipeline.output import readable
 from rackcast.pipeline.studies.sweep.tables import (
     FIRST_ANSWER,
@@ -24,16 +25,17 @@ from rackcast.pipeline.studies.sweep.tables import (
 )
 from rackcast.pipeline.workflow.study import Columns, Job, Rows
 
-Answer = Mapping[str, Any]
+Answer = dict[str, Any]
 
 
 def training_points(job: Job) -> dict[str, Rows]:
-    answer = _simulated if job.experiment.params.command == "simulate" else _estimated
+    is_simulated = job.experiment.params.command == "simulate"
+    answer = partial(_simulated, job.experiment) if is_simulated else _estimator(job.experiment)
     return {POINTS.name: _rows(job, answer, TRAINING_ANSWERS)}
 
 
 def best_plans(job: Job) -> dict[str, Rows]:
-    return {PLANS.name: _rows(job, _best_plan, PLAN_ANSWERS)}
+    return {PLANS.name: _rows(job, partial(_best_plan, job.experiment), PLAN_ANSWERS)}
 
 
 def planned_points(job: Job) -> dict[str, Rows]:
@@ -42,11 +44,11 @@ def planned_points(job: Job) -> dict[str, Rows]:
         job.tables[PLANS.name].fillna({"overrides": "", "warnings": "", "error": ""}).to_dict("records")
     )
 
-    def answer(experiment: Experiment, point: Point) -> Answer:
+    def answer(point: Point) -> Answer:
         searched = next(found)
         if not searched["overrides"]:
             return {"error": searched["error"]} if searched["error"] else {"fits": False}
-        best = _estimated(experiment, point | parse_overrides(shlex.split(searched["overrides"])))
+        best = _estimator(job.experiment)(point | parse_overrides(shlex.split(searched["overrides"])))
         warnings = list(dict.fromkeys([*searched["warnings"].splitlines(), *best["warnings"]]))
         return {**best, FIRST_ANSWER: searched["overrides"].replace("plan.", ""), "warnings": warnings}
 
@@ -54,19 +56,16 @@ def planned_points(job: Job) -> dict[str, Rows]:
 
 
 def serving_points(job: Job) -> dict[str, Rows]:
-    return {SERVING_POINTS.name: _rows(job, _served, SERVING_ANSWERS)}
+    return {SERVING_POINTS.name: _rows(job, partial(_served, job.experiment), SERVING_ANSWERS)}
 
 
-def _rows(job: Job, answer: Callable[[Experiment, Point], Answer], columns: Columns) -> list[dict[str, Any]]:
+def _rows(job: Job, answer: Callable[[Point], Answer], columns: Columns) -> list[dict[str, Any]]:
     as_text = job.args.get(
         "as_text", [key for key, kind in axis_columns(job.experiment).items() if kind is str]
     )
     rows = []
-    for point in job.experiment.grid.points():
-        try:
-            result = answer(job.experiment, point)
-        except InputError as error:
-            result = {"error": str(error)}
+    points = list(job.experiment.grid.points())
+    for point, result in zip(points, Batched.of(answer).each(points), strict=True):
         result = {**result, "warnings": "\n".join(result.get("warnings", ())) or None}
         axes = {key: _text(value) if key in as_text else value for key, value in point.items()}
         rows.append({**axes, **{column: result.get(column) for column in columns}})
@@ -82,9 +81,8 @@ def _described(scenario: Scenario, result: Answer) -> Answer:
     return {"gpus": scenario.topology.gpus, "step_time_low_s": low_s, "step_time_high_s": high_s, **result}
 
 
-def _estimated(experiment: Experiment, point: Point) -> Answer:
-    scenario = experiment.scenario(point)
-    return _described(scenario, estimate_scenario(scenario, experiment.config_dir))
+def _estimator(experiment: Experiment) -> Batched[Point]:
+    return estimator(experiment.config_dir).then(_described).after(experiment.scenario)
 
 
 def _best_plan(experiment: Experiment, point: Point) -> Answer:

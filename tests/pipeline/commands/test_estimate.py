@@ -105,3 +105,29 @@ def test_the_advice_for_a_plan_that_does_not_fit_names_only_what_is_left():
     (advice, *_) = rackcast.estimate("model=llama3_405b", "plan.recompute=full")["warnings"]
     assert "plan.zero_stage=3" in advice
     assert "plan.recompute=full" not in advice
+
+
+def nearly(value):
+    if isinstance(value, dict):
+        return {key: nearly(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(nearly, value))
+    return pytest.approx(value, rel=1e-9) if isinstance(value, float) else value
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [
+        ("model=llama3_8b,deepseek_v3,qwen3p5_397b_a17b", "plan.pp=1,3,4", "hardware.hbm_gb_per_s=2000,4000"),
+        ("security=none,co_encryption", "plan.offload=none,optimizer", "hardware.power_limit_w=400,700"),
+        ("hardware=a100_sxm_80,h100_sxm", "workload.precision=bf16,fp8", "workload=pretrain,lora"),
+    ],
+)
+def test_each_point_of_a_sweep_is_its_own_estimate(axes):
+    for row in rackcast.estimate("topology.gpus=64", *axes):
+        point = row.pop("point")
+        try:
+            alone = rackcast.estimate("topology.gpus=64", point)
+        except rackcast.InputError as error:
+            alone = {"error": str(error)}
+        assert row == nearly(alone), point
