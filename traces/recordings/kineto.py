@@ -1,8 +1,11 @@
 """Read a PyTorch profiler (Kineto) trace, old or new, CUDA or ROCm."""
 
 import re
+from array import array
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +43,7 @@ from rackcast.traces.recordings.kineto_fields import (
     GpuArguments,
     Header,
     MemoryArguments,
+    UndecodedInputs,
     nanoseconds,
 )
 from rackcast.traces.recordings.names import call_named, copy_kind, exchange_named, kernel_kind
@@ -50,6 +54,8 @@ _CALL = msgspec.json.Decoder(CallArguments)
 _COLLECTIVE = msgspec.json.Decoder(CollectiveArguments)
 _ANNOTATION = msgspec.json.Decoder(AnnotationArguments)
 _MEMORY = msgspec.json.Decoder(MemoryArguments)
+_INPUTS = msgspec.json.Decoder(UndecodedInputs)
+_THREE_DECIMALS = re.compile(rb"(?:\d{1,15}+\.\d{3}(?:,|$))++")  # as PyTorch writes times now
 _ONE_MESSAGE = re.compile(rb'"Collective name"\s*:\s*"(send|recv)"')
 # The capitalised categories are those of PyTorch before 1.12.
 _KERNELS = ("kernel", "Kernel")
@@ -69,28 +75,57 @@ class _Rows:
 
     def __init__(self, dtype: np.dtype[np.void]) -> None:
         self.pending: list[tuple[Any, ...]] = []
+        self._events: list[Event] = []
+        self._times_ns = array("q")  # each row's start, then its duration
         self._packed = [np.zeros(0, dtype)]
 
-    def pack(self) -> None:
+    def add(self, event: Event, *fields: Any) -> None:
+        """A row that begins with the event's start and end."""
+        self._events.append(event)
+        self.pending.append((0, 0, *fields))
+
+    def pack(self, path: Path) -> None:
         if self.pending:
             self._packed.append(np.array(self.pending, self._packed[0].dtype))
+            self._times_ns.extend(_starts_and_durations_ns(path, self._events))
             self.pending.clear()
+            self._events.clear()
 
     def taken(self, base_ns: int) -> Records:
         records = np.concatenate(self._packed)
         del self._packed[1:]
-        if "start_ns" not in (records.dtype.names or ()):
+        if not self._times_ns:
             return records
-        records["start_ns"] += base_ns
-        records["end_ns"] += base_ns
+        times_ns, self._times_ns = np.frombuffer(self._times_ns, np.int64), array("q")
+        records["start_ns"] = base_ns + times_ns[::2]
+        records["end_ns"] = records["start_ns"] + times_ns[1::2]
         return by_start(records)
 
 
-def _interval_ns(event: Event) -> tuple[int, int]:
-    start_ns, duration_ns = nanoseconds(event.ts), nanoseconds(event.dur)
-    if duration_ns < 0:
-        raise ValueError("its duration is negative")
-    return start_ns, start_ns + duration_ns
+def _unreadable(path: Path, event: Event, error: Exception) -> InputError:
+    return InputError(f"{path}: the event {event.name[:60]!r} can't be read: {error}.")
+
+
+def _starts_and_durations_ns(path: Path, events: list[Event]) -> Iterable[int]:
+    text = b",".join([time for event in events for time in (event.ts, event.dur)])
+    if _THREE_DECIMALS.fullmatch(text):
+        return map(int, text.replace(b".", b"").split(b","))
+    times_ns: list[int] = []
+    try:
+        for event in events:
+            times_ns += nanoseconds(event.ts), nanoseconds(event.dur)
+            if times_ns[-1] < 0:
+                raise ValueError("its duration is negative")
+    except ValueError as error:
+        raise _unreadable(path, event, error) from None
+    return times_ns
+
+
+@lru_cache(maxsize=4096)  # every layer and step repeats the same shapes
+def _size_of(operator: str, dims: bytes, types: bytes) -> tuple[float, ...] | None:
+    """A matrix product's shape, or another operator's least work."""
+    inputs = _ANNOTATION.decode(b'{"Input Dims": %b, "Input type": %b}' % (dims, types))
+    return inputs.gemm_shape(_PRODUCTS[operator]) if operator in _PRODUCTS else least_work(operator, inputs)
 
 
 def _number_in(label: bytes) -> int:
@@ -121,9 +156,9 @@ class _Collector:
                     elif event.name == "record_param_comms" and event.ph == "X":
                         self._add_request(event)
                     elif event.name in _PRODUCTS and event.ph == "X":
-                        self._add_product(event)
+                        self._add_operator(event, self.products)
                     elif event.name in OPERATORS and event.ph == "X":
-                        self._add_work(event)
+                        self._add_operator(event, self.work)
                 elif category in _ON_GPU:
                     self._add_operation(event)
                 elif event.ph != "X":
@@ -136,7 +171,7 @@ class _Collector:
                 elif category == "cuda_sync" and event.name == "Stream Wait Event":
                     self._add_wait(event)
         except (ValueError, msgspec.DecodeError) as error:
-            raise InputError(f"{path}: the event {event.name[:60]!r} can't be read: {error}.") from None
+            raise _unreadable(path, event, error) from None
         for rows in (
             *self.operations.values(),
             *self.waits.values(),
@@ -146,7 +181,7 @@ class _Collector:
             self.products,
             self.work,
         ):
-            rows.pack()
+            rows.pack(path)
 
     def _add_operation(self, event: Event) -> None:
         if event.ph != "X":
@@ -158,8 +193,7 @@ class _Collector:
         stream = _number_in(bytes(event.tid)) if arguments.stream is None else arguments.stream
         communicates = known[1] is Kind.COMMUNICATION
         sizes = self._collective(event) if communicates else (0, arguments.size_bytes, False, UNKNOWN)
-        row = (*_interval_ns(event), stream, arguments.correlation, *known, *sizes)
-        self.operations[bytes(event.pid)].pending.append(row)
+        self.operations[bytes(event.pid)].add(event, stream, arguments.correlation, *known, *sizes)
 
     def _collective(self, event: Event) -> tuple[Exchange, int, bool, int]:
         arguments = _COLLECTIVE.decode(event.args)
@@ -170,28 +204,23 @@ class _Collector:
 
     def _add_call(self, event: Event) -> None:
         if (call := call_named(event.name)) is not None:
-            self.calls.pending.append((*_interval_ns(event), _CALL.decode(event.args).correlation, call))
+            self.calls.add(event, _CALL.decode(event.args).correlation, call)
 
     def _add_annotation(self, event: Event) -> None:
         input_bytes = _ANNOTATION.decode(event.args).input_bytes
-        self.annotations.pending.append((*_interval_ns(event), exchange_named(event.name), input_bytes))
+        self.annotations.add(event, exchange_named(event.name), input_bytes)
 
     def _add_request(self, event: Event) -> None:
         if not _ONE_MESSAGE.search(event.args):
             return
         found = _COLLECTIVE.decode(event.args)
         peer = next((rank for rank in (found.destination, found.source) if rank is not None), UNKNOWN)
-        self.requests.pending.append(
-            (*_interval_ns(event), peer, found.collective == "send", found.size_bytes)
-        )
+        self.requests.add(event, peer, found.collective == "send", found.size_bytes)
 
-    def _add_product(self, event: Event) -> None:
-        if shape := _ANNOTATION.decode(event.args).gemm_shape(_PRODUCTS[event.name]):
-            self.products.pending.append((*_interval_ns(event), *shape))
-
-    def _add_work(self, event: Event) -> None:
-        if work := least_work(event.name, _ANNOTATION.decode(event.args)):
-            self.work.pending.append((*_interval_ns(event), *work))
+    def _add_operator(self, event: Event, rows: _Rows) -> None:
+        inputs = _INPUTS.decode(event.args)
+        if size := _size_of(event.name, bytes(inputs.dims), bytes(inputs.types)):
+            rows.add(event, *size)
 
     def _add_wait(self, event: Event) -> None:
         found = _ARGUMENTS.decode(event.args)

@@ -122,6 +122,11 @@ class MemoryArguments(Struct, gc=False):
         return self.reserved_bytes if self.device_type else 0  # type 0 is the CPU
 
 
+class UndecodedInputs(Struct, gc=False):
+    dims: Raw = field(default=Raw(b"[]"), name="Input Dims")
+    types: Raw = field(default=Raw(b"[]"), name="Input type")
+
+
 class AnnotationArguments(Struct):
     dims: list[Any] = field(default_factory=list, name="Input Dims")
     types: list[str] = field(default_factory=list, name="Input type")
@@ -160,8 +165,6 @@ def _listed_ranks(text: str, size: int) -> tuple[int, ...]:
 def nanoseconds(microseconds: Raw) -> int:
     """Exactly: an epoch time with three decimals has more digits than a float holds."""
     text = bytes(microseconds)
-    if text[-4:-3] == b"." and len(text) < 20 and (digits := text.replace(b".", b"")).isdigit():
-        return int(digits)  # as PyTorch writes it now
     whole, _, fraction = text.partition(b".")
     if whole.isdigit() and len(whole) < 16 and (not fraction or fraction.isdigit()):
         return int(whole + fraction[:3].ljust(3, b"0"))
