@@ -3,6 +3,8 @@
 GB = 1e9
 MIB = 2**20
 GIB = 2**30
+MEGA = 1e6
+BILLION = 1e9
 TERA = 1e12
 US = 1e-6
 MS = 1e-3

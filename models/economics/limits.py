@@ -4,9 +4,7 @@ from math import inf
 
 from rackcast.models.economics.ownership import capital_usd, facility_w_per_gpu
 from rackcast.models.specs.scenario import Scenario
-from rackcast.models.units import DAY_S, HOUR_S
-
-MEGA = 1e6
+from rackcast.models.units import DAY_S, HOUR_S, MEGA
 
 
 def provisioned_w(cluster: Scenario) -> float:

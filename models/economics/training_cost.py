@@ -10,9 +10,7 @@ from rackcast.models.economics import failures
 from rackcast.models.economics.ownership import gpu_hour_usd
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.workload import ELEMENT_BYTES
-from rackcast.models.units import GB, HOUR_S
-
-BILLION = 1e9
+from rackcast.models.units import BILLION, GB, HOUR_S
 
 
 @dataclass(frozen=True)

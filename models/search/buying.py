@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import floor, inf, log2
 
-from rackcast.models.economics.limits import MEGA, allowed_s, exceeded, provisioned_w
+from rackcast.models.economics.limits import allowed_s, exceeded, provisioned_w
 from rackcast.models.economics.ownership import capital_usd
 from rackcast.models.errors import InputError
 from rackcast.models.parallel.runs import Runs
@@ -21,6 +21,7 @@ from rackcast.models.search.space import Space
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.topology import MAX_GPUS
 from rackcast.models.training.step import model_flops_utilisation
+from rackcast.models.units import MEGA
 
 COUNTS_PER_DOUBLING = 12  # about 6% apart, as a smaller gain wouldn't pass `least_gain`
 # Called after each search, with the GPU count and the time of its best run, if it has one that could win.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import inf
 
-from rackcast.models.economics.limits import MEGA, exceeded, provisioned_w, rented_s
+from rackcast.models.economics.limits import exceeded, provisioned_w, rented_s
 from rackcast.models.economics.ownership import capital_usd
 from rackcast.models.errors import InputError
 from rackcast.models.search.best import Found, search
@@ -12,7 +12,7 @@ from rackcast.models.search.candidates import Candidate
 from rackcast.models.search.walk import Progress
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.specs.topology import MAX_GPUS
-from rackcast.models.units import DAY_S
+from rackcast.models.units import DAY_S, MEGA
 from rackcast.pipeline.estimate_display import duration
 from rackcast.pipeline.names import gpu_name
 from rackcast.pipeline.output import open_console

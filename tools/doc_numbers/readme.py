@@ -3,14 +3,14 @@
 from rackcast.pipeline.commands.estimate import estimate
 from rackcast.pipeline.estimate_display import headlines
 from tools.doc_numbers import DocNumbers, Reference
+from tools.doc_numbers.examples import JOB
 
-FIRST_QUESTION = "model=llama3_70b topology.gpus=64 plan.tp=4 plan.pp=4 software=nemo"
 LINES_SHOWN = 5
 
 
 def numbers(_reference: Reference) -> DocNumbers:
-    result = estimate(*FIRST_QUESTION.split())
+    result = estimate(*JOB.split())
     assert isinstance(result, dict), "the question is no sweep"
     shown = list(headlines(result).items())[:LINES_SHOWN]
     answer = "".join(f"  {name:<14}{value:>52}\n" for name, value in shown)
-    return {"first_estimate": f"```console\n$ rackcast estimate {FIRST_QUESTION}\n{answer}  ...\n```"}
+    return {"first_estimate": f"```console\n$ rackcast estimate {JOB}\n{answer}  ...\n```"}

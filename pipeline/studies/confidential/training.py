@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rackcast.models.economics.training_cost import BILLION
 from rackcast.models.parallel.runs import Runs
 from rackcast.models.search.best import search
 from rackcast.models.search.candidates import Candidate, candidates
@@ -16,6 +15,7 @@ from rackcast.models.simulation.step import simulate_step
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training.memory import peak_memory
 from rackcast.models.training.secured import tuned
+from rackcast.models.units import BILLION
 from rackcast.pipeline.studies.confidential import tables as t
 from rackcast.pipeline.studies.confidential.cases import is_supported, secured_scenarios
 from rackcast.pipeline.studies.confidential.switches import saving_rows, sensitivity_rows, switch_rows

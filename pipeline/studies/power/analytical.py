@@ -16,7 +16,7 @@ from rackcast.models.training import pipeline
 from rackcast.models.training.memory import peak_memory
 from rackcast.models.training.powered import powered_step
 from rackcast.models.training.secured import COMMUNICATION
-from rackcast.models.units import GB, GIB, MS
+from rackcast.models.units import GB, GIB, MEGA, MS
 from rackcast.pipeline.search.display import plan_in_words
 from rackcast.pipeline.studies.power.layouts import (
     LIMIT,
@@ -31,7 +31,6 @@ from rackcast.pipeline.studies.power.tables import LIMITS, RUNS, SCALING, SENDS
 from rackcast.pipeline.workflow.frames import only_columns
 from rackcast.pipeline.workflow.study import Job, Rows, step
 
-MEGA = 1e6
 TWO_SERVERS = {
     "topology.gpus": 16,
     "topology.gpus_per_node": 8,

@@ -14,8 +14,9 @@ from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training.memory import peak_memory
 from rackcast.models.training.powered import powered_step
 from rackcast.models.transfers import transfer_time_s
+from rackcast.models.units import MEGA
 from rackcast.pipeline.studies.power import verdicts as v
-from rackcast.pipeline.studies.power.analytical import MEGA, TWO_SERVERS, communication_share
+from rackcast.pipeline.studies.power.analytical import TWO_SERVERS, communication_share
 from rackcast.pipeline.studies.power.cases import BY_SLOT, FEWER_LAYERS, Case, placements
 from rackcast.pipeline.studies.power.hot_stages import HotStages
 from rackcast.pipeline.studies.power.layouts import MICRO_BATCH, NIC, TP_DEGREES, NamedPlan, Setup, setups
