@@ -26,7 +26,7 @@ def arguments() -> Namespace:
     listed = "\n".join(f"{table}: {' '.join(benchmarks)}" for table, benchmarks in TABLES.items())
     parser = ArgumentParser("python -m benchmarks", None, __doc__, listed, [], RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="a table or a benchmark (default: all)")
-    parser.add_argument("--prepare", action="store_true", help="only install the peers and compile")
+    parser.add_argument("--prepare", action="store_true", help="only install, compile and ask untimed peers")
     parser.add_argument("--trial", action="store_true", help="run once, at small sizes, and write nothing")
     parser.add_argument("--mirror", type=absolute, help="a copy of the public traces, as inputs.mirror")
     parser.add_argument("--calculon", type=absolute, help="a checkout of Calculon, which is not on PyPI")
@@ -66,6 +66,7 @@ def main() -> int:
             speed.warm_up(bench)
         if args.prepare:
             print(*map(peers.python_of, peers.INSTALLS), sep="\n")
+            accuracy.peer_answers(bench, accuracy.STRIDE)
             return 0
         passed = [run(bench, table, name) for table, name in wanted]
     return int(not all(passed))

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import rackcast
+from benchmarks import page as speed_page
 from rackcast.models.specs.scenario import Scenario
 from rackcast.pipeline.config.experiment_file import ExperimentFile
 from rackcast.pipeline.config.validation import specs_in
@@ -135,3 +136,7 @@ def test_the_api_page_gives_each_functions_arguments(name):
     )
     arguments = [argument.strip(" *").partition("=")[0] for argument in documented.split(",")]
     assert arguments == list(inspect.signature(getattr(rackcast, name)).parameters)
+
+
+def test_the_speed_page_quotes_the_tracked_benchmarks():
+    assert speed_page.PAGE.read_text() == speed_page.current_text(), "run `make bench`"

@@ -1,6 +1,6 @@
 """Rackcast's and aiconfigurator's errors on the same measured runs.
 
-`list STRIDE` writes the runs to runs.json. `score STRIDE [HELD_OUT_CSV]` reads the peer's answers.json.
+`list STRIDE` writes the runs to runs.json. `score STRIDE PEER_JSON [HELD_OUT_CSV]` compares the answers.
 The runs are the strict H100 and H200 closed loops, since the peer takes a concurrency and no rate. Rackcast's
 engines are refitted without each run's source, unless the validation study's table of that is given.
 """
@@ -32,10 +32,10 @@ def held_out(table: str | None) -> pd.DataFrame:
     return held_out_runs(serving_runs(), load_scenario("workload=serving").calibration, deals_made=1)
 
 
-def score(runs: pd.DataFrame, table: str | None = None) -> list[dict]:
+def score(runs: pd.DataFrame, answers: str, table: str | None = None) -> list[dict]:
     """Median errors over the runs that both answer."""
     measured = runs.set_index("run_id")
-    theirs = pd.DataFrame(json.loads(Path("answers.json").read_text()), measured.index)
+    theirs = pd.DataFrame(json.loads(Path(answers).read_text()), measured.index)
     ours = held_out(table).pivot(index="run_id", columns="metric", values="predicted_new_source")
     sides = [side.reindex(index=measured.index, columns=list(METRICS)) for side in (ours, theirs)]
     rows = []
@@ -48,8 +48,8 @@ def score(runs: pd.DataFrame, table: str | None = None) -> list[dict]:
 
 
 if __name__ == "__main__":
-    action, stride, *table = sys.argv[1:]
+    action, stride, *tables = sys.argv[1:]
     if action == "list":
         Path("runs.json").write_text(json.dumps(list(records(compared_runs(int(stride))).values())))
     else:
-        print(json.dumps(score(compared_runs(int(stride)), *table)))
+        print(json.dumps(score(compared_runs(int(stride)), *tables)))
