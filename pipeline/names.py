@@ -62,11 +62,12 @@ _INITIALS = re.compile(r"\b(gpu|hbm|kv|slo|ttft|tpot|sm|pue|mtbf|nic|tdp|tp|pp|v
 _GPU = re.compile(r"([abhlv]\d+s?|gb\d+|mi\d+x?|rtx)(_|$)")
 _SECURITY = {
     "none": "Unprotected",
-    "hopper_spt": "Hopper, one GPU",
-    "hopper_ppcie": "Hopper, protected PCIe",
-    "blackwell_spt": "Blackwell, one GPU",
-    "blackwell_mpt": "Blackwell, many GPUs",
+    "hopper_spt": "Hopper single-GPU",
+    "hopper_ppcie": "Hopper protected PCIe",
+    "blackwell_spt": "Blackwell single-GPU",
+    "blackwell_mpt": "Blackwell multi-GPU",
     "link_gcm": "AES-GCM on links",
+    "inline_gcm": "Inline AES-GCM",
     "co_encryption": "Co-encryption",
     "tdisp": "TDISP",
 }
@@ -95,19 +96,22 @@ def gpu_name(choice: str) -> str:
 
 
 def model_name(choice: str) -> str:
-    """Such as "Llama3 70B"."""
+    """Such as "Llama 3 70B"."""
     words = (
         re.sub(r"(?<=\d)p(?=\d)", ".", in_words(choice))
         .replace("Deepseek", "DeepSeek")
         .replace("Qwen25", "Qwen2.5")
     )
     words = re.sub(r"^(Gpt|Mpt|Glm|Opt)|\boss\b", lambda match: match[0].upper(), words)
+    words = re.sub(r"^GPT ?(?=\d\b|OSS)", "GPT-", re.sub(r"^(Llama|Gemma|Nemotron)(?=\d)", r"\1 ", words))
     return re.sub(r"\b(a?[\d.]+[bmt]|[vkrm]\d+)\b|(?<=x)\d+b\b", lambda match: match[0].upper(), words)
 
 
 def choice_name(key: str, value: str) -> str:
     if key == "security":
         return _SECURITY.get(value, value)
+    if key == "serving_policy":
+        return value.replace("_tp", " TP").replace("_", " ")
     return {"hardware": gpu_name, "model": model_name, "topology": in_words}.get(key, str)(value)
 
 

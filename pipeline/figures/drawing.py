@@ -37,12 +37,12 @@ _METADATA: dict[str, dict[str, Any]] = {
 }
 
 
-def run_figure(task: Mapping[str, Any], outputs: Sequence[Path]) -> None:
-    png, pdf, csv = outputs
-    frame = read_stored(task["table"])
-    draw_figure(resolve_name(task["function"]), frame, task["title"], task["basis"], [png, pdf])
-    with atomic_path(csv) as scratch:
-        shutil.copyfile(Path(task["table"]["path"]).with_suffix(".csv"), scratch)
+def run_figures(task: Mapping[str, Any], outputs: Sequence[Path]) -> None:
+    for one, png, pdf, csv in zip(task["figures"], outputs[::3], outputs[1::3], outputs[2::3], strict=True):
+        frame = read_stored(one["table"])
+        draw_figure(resolve_name(one["function"]), frame, one["title"], one["basis"], [png, pdf])
+        with atomic_path(csv) as scratch:
+            shutil.copyfile(Path(one["table"]["path"]).with_suffix(".csv"), scratch)
 
 
 def draw_figure(
@@ -79,9 +79,9 @@ def _add_header(figure: Figure, title: str, basis: str) -> None:
 def _name_choices(figure: Figure) -> None:
     """Tables hold config names such as `h200_sxm`, and readers see "H200". Paths stay as they are."""
     catalogue = open_catalogue()
-    names = {
-        name: choice_name(group, name) for group in ("hardware", "model") for name in catalogue.names(group)
-    }
+    groups = ("hardware", "model", "security", "serving_policy")
+    names = {name: choice_name(group, name) for group in groups for name in catalogue.names(group)}
+    del names["none"]  # an ordinary word
 
     def named(text: str) -> str:
         return re.sub(r"(?<![\w/=.-])\w+(?![\w/-]|\.\w)", lambda word: names.get(word[0], word[0]), text)

@@ -44,7 +44,7 @@ def test_a_slowdown_is_over_the_unprotected_twin_and_no_column_is_empty():
 def test_names_are_peoples():
     gpus = ("h200_sxm", "a100_sxm_80", "h100_pcie", "rtx_pro_6000", "my_gpu")
     assert [gpu_name(gpu) for gpu in gpus] == ["H200", "A100 80 GB", "H100 PCIe", "RTX PRO 6000", "my_gpu"]
-    assert [model_name(model) for model in ("gpt3_175b", "mixtral_8x7b")] == ["GPT3 175B", "Mixtral 8x7B"]
+    assert [model_name(model) for model in ("gpt3_175b", "mixtral_8x7b")] == ["GPT-3 175B", "Mixtral 8x7B"]
     keys = ("hardware.power_limit_w", "topology.gpus", "hardware.scaleup_gb_per_s")
     assert [quantity(key).label for key in keys] == ["Power limit (W)", "GPUs", "Scaleup (GB/s)"]
 
@@ -69,4 +69,4 @@ def test_every_figure_names_gpus_and_models_but_leaves_paths(tmp_path):
     draw_figure(draw, pd.DataFrame({"hardware": ["h200_sxm", "mine"]}), "", "", [tmp_path / "figure.png"])
     (axes,) = drawn
     texts = [text.get_text() for text in (*axes.get_xticklabels(), *axes.get_yticklabels(), axes.title)]
-    assert texts == ["H200", "mine", "8 x B200", "logs/b200.csv", "GPT4 1.8T, as configured"]
+    assert texts == ["H200", "mine", "8 x B200", "logs/b200.csv", "GPT-4 1.8T, as configured"]

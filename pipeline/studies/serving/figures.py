@@ -117,7 +117,7 @@ def draw_energy(frame: pd.DataFrame, figure: Figure) -> None:
 
 def draw_fleets(frame: pd.DataFrame, figure: Figure) -> None:
     axes = figure.subplots()
-    cases = frame.hardware + ", load " + frame.load.map("{:g}".format)
+    cases = frame.hardware + frame.load.map(", {:g} x the load".format)
     _grouped_bars(axes, _pivot(frame, cases, "policy", "gpus"), POLICIES)
     axes.set_ylabel("GPUs")
     shared_legend(figure, 6)
