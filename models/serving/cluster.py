@@ -2,11 +2,13 @@
 
 from heapq import heappop
 from math import inf
+from typing import TYPE_CHECKING
 
 from rackcast.models.parallel.paths import Paths
+from rackcast.models.serving.compiled import choice
 from rackcast.models.serving.engine.caching import CachingScheduler, evict_overwritten
 from rackcast.models.serving.engine.disaggregation import PoolScheduler
-from rackcast.models.serving.engine.events import TICK, Events
+from rackcast.models.serving.engine.events import IDLE_TICKS, STUCK_TICKS, TICK, TICK_S, Events, no_progress
 from rackcast.models.serving.engine.log import Log
 from rackcast.models.serving.engine.prefix_cache import PrefixCache
 from rackcast.models.serving.engine.replica import Pool, Replica
@@ -25,12 +27,11 @@ from rackcast.models.serving.tiers.pressure import Pressure
 from rackcast.models.specs.serving import ServingPolicy, ServingWorkload
 from rackcast.models.units import GIB
 
-TICK_S = 1.0
+if TYPE_CHECKING:
+    from rackcast.models.serving.compiled.fleet import CompiledFleet
+
 # Where replicas share nothing, a tick only samples their memory, and a long run needs no more samples.
 MOST_SAMPLES = 500
-# After this many ticks with no request anywhere the controller is at rest, and sleeps until the next one.
-IDLE_TICKS = 60
-STUCK_TICKS = 1000
 
 
 class ServingCluster:
@@ -79,6 +80,9 @@ class ServingCluster:
         self._span_s, self.most_samples = requests.span_s, MOST_SAMPLES
         self._ticked_s, self._has_begun = 0.0, False
         self._quiet_ticks = self._logged = 0
+        self._requests, self._clients = requests, clients
+        self.may_compile = jump and choice.is_covered(replicas, policy, requests, paths)
+        self.compiled: CompiledFleet | None = None
 
     def _scheduler(self, requests: Requests) -> Scheduler:
         """The simplest that will do, since it runs in every iteration."""
@@ -97,6 +101,10 @@ class ServingCluster:
             self.pressure.tick(self.replicas, first=True)
             self.usage.take()
             events.at(self._tick_s, TICK, self.tick)
+            if self.may_compile and choice.pays(self.replicas, self._requests):
+                self.compiled = self._compile()
+        if self.compiled:
+            router.open_requests = self.compiled.run(until_s)
         queue, woken = events.queue, rounds.woken
         while router.open_requests:
             if events.now_s >= until_s:
@@ -107,6 +115,12 @@ class ServingCluster:
                 rounds.start_woken()
         self.context.links.refresh()
         self.usage.take()
+
+    def _compile(self) -> "CompiledFleet":
+        from rackcast.models.serving.compiled.fleet import CompiledFleet  # Numba is slow to import
+
+        fleet = self.context, self.usage, self.replicas, self._requests
+        return CompiledFleet(*fleet, self._clients or 0, self._tick_s, self.most_samples)
 
     def tick(self) -> None:
         context, now_s = self.context, self.context.events.now_s
@@ -144,7 +158,7 @@ class ServingCluster:
                 self._ticked_s + self._tick_s, self.router.next_arrival_s // self._tick_s * self._tick_s
             )
         if self._quiet_ticks > STUCK_TICKS:
-            raise RuntimeError(f"The serving simulation made no progress after {self._ticked_s:.0f} s.")
+            raise no_progress(self._ticked_s)
         return self._ticked_s + self._tick_s
 
 

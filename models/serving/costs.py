@@ -26,7 +26,7 @@ class IterationCosts:
         self.by_decodes_s = self._listed_s(work.by_decodes)
         self.context_token_s = self._listed_s(work.context_token)
         self.prefill_floor_s = float(self.seconds(work.prefill_floor)[0])
-        self._pair_s = self._listed_s(work.pair)
+        self.pair_s = self._listed_s(work.pair)
         self.shared_s = self._listed_s(work.shared) if work.shared else []
         # The least that an iteration with a prompt lasts: the host launches it while the GPU runs it.
         each_s = np.array([fit.launch_s + Terms.of(pricer.scenario).launch_added_s, fit.routing_s])
@@ -49,7 +49,7 @@ class IterationCosts:
             + work.by_decodes.at(run.decodes)
             + work.context_token.at(run.decodes) * mean_context
             # Only its time is logged, so a prefill's attention is given the mix of a long prompt's.
-            + work.pair.table[:, -1:] * run.prefill_attention_s / (self._pair_s[-1] or 1.0)
+            + work.pair.table[:, -1:] * run.prefill_attention_s / (self.pair_s[-1] or 1.0)
         )
         if work.shared:
             each += work.shared.at(run.all_tokens)
@@ -71,7 +71,7 @@ class IterationCosts:
         return own.table + shared.at(own.counts * self.shard.attention_dp) if shared else own.table
 
     def chunk_attention_s(self, computed: int, tokens: int) -> float:
-        return tokens * (computed + tokens / 2) * self._pair_s[min(computed + tokens, LONGEST_PROMPT)]
+        return tokens * (computed + tokens / 2) * self.pair_s[min(computed + tokens, LONGEST_PROMPT)]
 
     def decode_s(self, sequences: int, context_tokens: float) -> float:
         """A step in which each attention group has so many requests, and so many tokens in its cache."""

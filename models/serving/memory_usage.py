@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rackcast.models.serving.engine.replica import STAGING_BUFFERS, Pool, Replica
+from rackcast.models.serving.engine.replica import SLAB_BYTES, STAGING_BUFFERS, Pool, Replica
 from rackcast.models.serving.tiers.context import Context
 
+Counts = NDArray[np.int64]
 # These sum to the usable memory of all GPUs.
 PARTS = ("weights", "kv", "slack", "staging", "lent", "idle")
 
@@ -62,6 +63,31 @@ class MemoryUsage:
         self._rows.extend(
             [self._context.events.now_s, weights, kv, slack, staging, lent, sum(idle), stranded, unmet]
         )
+
+    def add_own(
+        self, time_s: NDArray[np.float64], blocks: Counts, live_bytes: Counts, unmet_bytes: Counts
+    ) -> None:
+        """Samples by time and replica, where each has its GPUs to itself. Its own state is the empty one."""
+        replicas, pools = self._replicas, self._pools
+        ranks, block_bytes = np.array([(len(one.gpus), one.kv.block_bytes) for one in replicas]).T
+        held_bytes = -(-blocks * block_bytes // SLAB_BYTES) * SLAB_BYTES
+        live_bytes = np.maximum(live_bytes, 0) * (held_bytes > 0)
+        owner, is_owned = np.array([(p.replicas[0].index, 1) if p.replicas else (0, 0) for p in pools]).T
+        idle = np.array([pool.free_bytes for pool in pools]) - held_bytes[:, owner] * is_owned
+        none = 0 * time_s
+        rows = MemoryHistory(
+            time_s=time_s,
+            weights=none + ranks @ [one.weights.held_bytes for one in replicas],
+            kv=live_bytes @ ranks,
+            slack=(held_bytes - live_bytes) @ ranks,
+            staging=none,
+            lent=none,
+            idle=idle.sum(axis=1),
+            stranded=np.maximum(idle - unmet_bytes[:, owner] * is_owned, 0).sum(axis=1),
+            unmet=unmet_bytes @ ranks,
+        )
+        self._rows.frombytes(np.column_stack(rows).tobytes())
+        self._idle_bytes.frombytes(idle.astype(float).tobytes())
 
     def history(self) -> MemoryHistory:
         return MemoryHistory(*np.array(self._rows).reshape(-1, len(MemoryHistory._fields)).T)

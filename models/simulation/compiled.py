@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,6 +15,11 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "_nrt": 
 def compiled(function: Function) -> Function:
     """Compile a function into its callers."""
     return cast(Function, numba.njit(**OPTIONS)(function))
+
+
+def called(function: Function) -> Function:
+    """Compile a function for compiled callers, but not into them, which keeps a large loop quick to build."""
+    return cast(Function, register_jitable(**OPTIONS | {"forceinline": False})(function))
 
 
 def entry_point(function: Function) -> Function:

@@ -8,6 +8,15 @@ Action = Callable[[], None]
 # At equal times, events happen in this order.
 TRANSFER_END, ITERATION_END, ARRIVAL, TICK = range(4)
 
+TICK_S = 1.0
+# After this many ticks with no request anywhere the controller is at rest, and sleeps until the next one.
+IDLE_TICKS = 60
+STUCK_TICKS = 1000
+
+
+def no_progress(after_s: float) -> RuntimeError:
+    return RuntimeError(f"The serving simulation made no progress after {after_s:.0f} s.")
+
 
 class Events:
     __slots__ = ("_posted", "now_s", "queue", "serial")

@@ -5,24 +5,24 @@ from rackcast.models.serving.engine.replica import SLAB_BYTES, KvCache, Pool, Re
 
 
 class OwnKvCache(KvCache):
-    __slots__ = ("_most_blocks",)
+    __slots__ = ("room_blocks",)
 
     def __init__(self, pools: list[Pool], block_bytes: int) -> None:
         self.pools, self.block_bytes, self.blocks, self.remote_blocks = pools, block_bytes, 0, 0
-        self._most_blocks = min(pool.free_bytes for pool in pools) // SLAB_BYTES * SLAB_BYTES // block_bytes
+        self.room_blocks = min(pool.free_bytes for pool in pools) // SLAB_BYTES * SLAB_BYTES // block_bytes
 
     @property
     def held_bytes(self) -> int:  # type: ignore[override]
         return in_slabs(self.blocks * self.block_bytes)
 
     def resize(self, extra_blocks: int) -> bool:
-        if (blocks := self.blocks + extra_blocks) > self._most_blocks:
+        if (blocks := self.blocks + extra_blocks) > self.room_blocks:
             return False
         self.blocks = blocks
         return True
 
     def affordable(self, batch: DecodeBatch, repeats: int, members: list[Replica]) -> int:
-        spare_blocks = self._most_blocks - self.blocks
+        spare_blocks = self.room_blocks - self.blocks
         if spare_blocks // len(batch.endings) * batch.block_tokens < repeats * (1 + batch.drafts):
             while repeats > 1 and batch.later_blocks(repeats - 1) > spare_blocks:
                 repeats //= 2

@@ -84,6 +84,10 @@ class Links:
                 carried[link] += size_bytes
         return carried
 
+    def set_copied(self, size_bytes: dict[Link, float]) -> None:
+        """For copies that were simulated elsewhere."""
+        self._begun_bytes.update({(link,): size for link, size in size_bytes.items()})
+
     @property
     def _offload_bytes_per_s(self) -> dict[Link, float]:
         if self._offloaded is None:
@@ -202,10 +206,8 @@ class Links:
             self._communicating, self._collectives = communicating, {}
             self._uncontended.cache_clear()
             self._rates.cache_clear()
-            for replica, gpus in communicating:
-                most = MOST_COLLECTIVE_SHARE * self.paths.prices["peer"].bytes_per_s
-                rate = min(replica.deployment.costs.collective_bytes_per_s, most)
-                for link in ((kind, gpu) for gpu in gpus for kind in ("scaleup_in", "scaleup_out")):
+            for replica, _ in communicating:
+                for link, rate in collective_load(self.paths, replica).items():
                     self._collectives[link] = max(self._collectives.get(link, 0.0), rate)
         return has_changed
 
@@ -292,6 +294,13 @@ class Links:
             self._refresh_around(mask)
             if copy.legs_left == 0:
                 copy.done()
+
+
+def collective_load(paths: Paths, replica: Replica) -> dict[Link, float]:
+    """The bytes each second that its collectives take of its links, while it has requests."""
+    most = MOST_COLLECTIVE_SHARE * paths.prices["peer"].bytes_per_s
+    rate = min(replica.deployment.costs.collective_bytes_per_s, most)
+    return {(kind, gpu): rate for gpu in replica.gpus for kind in ("scaleup_in", "scaleup_out")}
 
 
 def streamed_legs(replica: Replica) -> list[Leg]:
