@@ -1,6 +1,8 @@
 """An iteration's cost, tabulated once for a replica so that the engine only looks it up."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -13,9 +15,11 @@ from rackcast.models.serving.pricing import LONGEST_PROMPT, SHORT_CONTEXT, Price
 from rackcast.models.serving.work import HBM_BYTES, LINK_BYTES, Curve, Table, seconds
 from rackcast.models.specs.scenario import Scenario
 
+KEPT_TABLES = 64  # of under 1 MiB each, at the usual limits
+
 
 class IterationCosts:
-    """Seconds as plain lists, which Python indexes fastest. Each is one pass through all stages."""
+    """Seconds as plain arrays, which are quick to index. Each is one pass through all stages."""
 
     def __init__(self, pricer: Pricer) -> None:
         self.shard, self.fit, self.work = shard, fit, work = pricer.shard, pricer.fit, pricer.tables()
@@ -33,7 +37,7 @@ class IterationCosts:
         self.launch_s = work.launched.filled(each_s @ work.launched.table)
         self.adapter_s = _adapter_read_s(pricer.device, shard)
 
-    def _listed_s(self, curve: Curve) -> list[float]:
+    def _listed_s(self, curve: Curve) -> Sequence[float]:
         return curve.filled(self.seconds(curve.table))
 
     def seconds(self, table: Table) -> Table:
@@ -56,7 +60,7 @@ class IterationCosts:
         return each * run.iterations
 
     @cached_property
-    def by_tokens_bytes(self) -> list[float]:
+    def by_tokens_bytes(self) -> Sequence[float]:
         return self.work.by_tokens.filled(self._in_step()[HBM_BYTES])
 
     @cached_property
@@ -108,6 +112,21 @@ def _adapter_read_s(device: Device, shard: ModelShard) -> float:
     return float(size_bytes / (device.hbm_bytes_per_s * device.rates.hbm_efficiency))
 
 
+@dataclass(frozen=True)
+class _Pricing:
+    """A key for the tables. A scenario has no hash, so it is only compared."""
+
+    scenario: Scenario = field(hash=False)
+    gpus: int
+    shard: ModelShard
+    limits: tuple[int, int, float]
+
+
+@lru_cache(KEPT_TABLES)
+def _tabulated(key: _Pricing) -> IterationCosts:
+    return IterationCosts(Pricer(key.scenario, key.shard, *key.limits))
+
+
 def tabulate(
     scenario: Scenario,
     shard: ModelShard,
@@ -116,4 +135,8 @@ def tabulate(
     context_tokens: float = SHORT_CONTEXT,
 ) -> IterationCosts:
     """The limits are those of one attention group, and `context_tokens` is what a typical request holds."""
-    return IterationCosts(Pricer(scenario, shard, token_budget, max_sequences, context_tokens))
+    # Without the traffic and the plan, so that runs which differ only in those share their tables.
+    bare = scenario.model_copy(update={"workload": None, "plan": None})
+    return _tabulated(
+        _Pricing(bare, bare.topology.gpus, shard, (token_budget, max_sequences, context_tokens))
+    )

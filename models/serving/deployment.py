@@ -1,7 +1,6 @@
 """How a tenant's replicas run, and what they are expected to need."""
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from math import exp, sqrt
 
 from rackcast.models.errors import InputError
@@ -103,7 +102,7 @@ def compute_load(prefill_share: float, active_share: float, decode_s: float, slo
 
 
 def deploy(scenario: Scenario, services: list[Service], requests: Requests) -> list[Deployment]:
-    engine, tables = engine_of(scenario), cache(partial(tabulate, scenario))
+    engine = engine_of(scenario)
 
     def one_pool(tenant: int, service: Service, own: Requests, pool: str) -> Deployment:
         if scenario.serving_policy.layout == "wide":
@@ -111,7 +110,7 @@ def deploy(scenario: Scenario, services: list[Service], requests: Requests) -> l
         context = float(own.input_tokens.mean() + own.output_tokens.mean() / 2) if len(own) else 0.0
         service = replace(service, shard=(shard := service.shard.for_context(context)))
         budget, sequences = group_limits(scenario, shard, pool)
-        costs = tables(shard, budget, sequences, context * shard.two_batch_overlap)
+        costs = tabulate(scenario, shard, budget, sequences, context * shard.two_batch_overlap)
         load, kv_bytes = _forecast(scenario, service, costs, requests, own, sequences, pool)
         block_bytes = engine.block_tokens * kv_token_bytes(shard)
         return Deployment(

@@ -1,5 +1,7 @@
 """Tables of the work in an iteration: a row for each kind of amount, and a column for each size."""
 
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,12 +61,9 @@ class Curve:
             which, 1
         )
 
-    def filled(self, values: Array) -> list[float]:
+    def filled(self, values: Array) -> Sequence[float]:
         """One value for each of its counts, as one for every count from zero."""
-        listed: list[float] = np.interp(
-            np.arange(self.counts[-1] + 1), self.counts, values, left=0.0
-        ).tolist()
-        return listed
+        return array("d", np.interp(np.arange(self.counts[-1] + 1), self.counts, values, left=0.0).tobytes())
 
 
 def grid(most: int) -> Array:
