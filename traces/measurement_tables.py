@@ -176,7 +176,7 @@ _SERVING = (
     *_columns("integer", "replicas attention_dp redundant_experts decode_replicas"),
     *_columns("integer", "prefill_replicas prefill_tp prefill_ep prefill_attention_dp"),
     *_columns("integer", "draft_tokens verified_tokens prefix_tokens prefix_groups distinct_prompts"),
-    *_columns("integer", "kv_capacity_tokens"),
+    *_columns("integer", "kv_capacity_tokens graph_tokens"),
     *_columns("boolean", "prefix_cache warm_cache two_batch_overlap async_scheduling"),
     *_columns("number", "accepted_tokens cache_weight host_kv_gib e2e_ms input_tokens_per_s"),
     *_columns("text", "draft_model features baseline_run_id"),

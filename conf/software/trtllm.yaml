@@ -9,3 +9,4 @@ shares_free_memory: true
 reserves_output: true
 splits_prompts: false
 blocked_host_ms: 0  # in a confidential VM it reads tokens back on another thread
+fuses_all_reduce: true  # `AllReduceFusionOp`

@@ -11,3 +11,4 @@ block_tokens: 64
 memory_share: 0.92
 graph_tokens: 512  # in pieces, between the attention kernels
 async_pipelines: true
+resends_prompts: true  # its proxies send the same request to a prefill server, and then to a decode server

@@ -30,6 +30,11 @@ def missed_step_s(run: ServingRun) -> Array:
     return np.where(is_under_way & plans_ahead[replica], rows.busy_s[at] / rows.iterations[at], 0.0)
 
 
+def front_ends(run: ServingRun) -> int:
+    """How many a request passes on its way in."""
+    return 1 + (run.scenario.software.resends_prompts and run.deployments[0].prefill is not None)
+
+
 def front_end_s(run: ServingRun) -> Array:
     """What each request's first token takes, besides its waits and iterations.
 
@@ -37,4 +42,4 @@ def front_end_s(run: ServingRun) -> Array:
     """
     fit = run.deployments[0].costs.fit
     passing_s: Array = fit.request_s + fit.prompt_token_s * run.requests.input_tokens
-    return passing_s + fit.lookahead_steps * missed_step_s(run)
+    return front_ends(run) * passing_s + fit.lookahead_steps * missed_step_s(run)

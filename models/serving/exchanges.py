@@ -65,14 +65,28 @@ def _all_reduce_calls(shard: ModelShard) -> int:
     )
 
 
-def _all_reduce(scenario: Scenario, links: Interconnect, size_bytes: Array, group: Group) -> ExchangeCost:
-    """The faster of NCCL and the engine's kernel. That needs peers' memory, and may need multicast."""
-    software, traits, protection = scenario.software, scenario.security.traits, links.protection
-    usual = _by_nccl(links, "all_reduce", size_bytes, group)
-    is_lost = protection is not None and (
+def _has_own_all_reduce(scenario: Scenario, links: Interconnect, group: Group) -> bool:
+    """The engine's kernel needs peers' memory, and may need multicast."""
+    software, traits = scenario.software, scenario.security.traits
+    is_lost = links.protection is not None and (
         traits.scaleup == "staged" or (software.own_all_reduce_multicasts and not traits.switch_reduction)
     )
-    if group.domains > 1 or scenario.scaleup_kind == "pcie" or is_lost:
+    return not (group.domains > 1 or scenario.scaleup_kind == "pcie" or is_lost)
+
+
+def fused_all_reduces(scenario: Scenario, links: Interconnect, shard: ModelShard) -> int:
+    """How many of an iteration's all-reduces do the work of the small kernels that follow them."""
+    ranks = shard.group.tp
+    if ranks == 1 or not scenario.software.fuses_all_reduce:
+        return 0
+    return _all_reduce_calls(shard) * _has_own_all_reduce(scenario, links, place(links.fabric, ranks))
+
+
+def _all_reduce(scenario: Scenario, links: Interconnect, size_bytes: Array, group: Group) -> ExchangeCost:
+    """The faster of NCCL and the engine's kernel."""
+    software, protection = scenario.software, links.protection
+    usual = _by_nccl(links, "all_reduce", size_bytes, group)
+    if not _has_own_all_reduce(scenario, links, group):
         return usual
 
     def fastest_s(fabric: Fabric, nccl_s: Values) -> Array:

@@ -143,6 +143,10 @@ class Pricer:
         if shard.model.moe_layers and shard.attention_dp == 1:
             table += self._experts(shard, tokens)
         links = self._links(tokens)
+        is_cast = shard.arithmetic_bytes(device, "mlp") < HALF_BYTES and not shard.model.moe_layers
+        fused = exchanges.fused_all_reduces(self.scenario, links, shard) * (1 + is_cast)
+        table[w.KERNEL_FLOOR] -= fused * kernels.elementwise(device, np.ones(1)).time_s
+        table[w.LAUNCHES] -= fused
         traffic = exchanges.all_reduces(self.scenario, links, shard, tokens)
         return Curve(tokens, table + self._sent(traffic + exchanges.stage_hops(links, shard, tokens), tokens))
 
@@ -177,6 +181,7 @@ class Pricer:
         # Kernels pad a few query heads to a whole tile. Where that makes them compute-bound, engines differ.
         slope[w.PADDING] = np.maximum(slope[w.ATTENTION] - slope[w.MEMORY_S], 0)
         slope[w.ATTENTION] -= slope[w.PADDING]
+        slope[w.NARROW_CACHE] = slope[w.MEMORY_S] * (shard.kv_element_bytes < HALF_BYTES)
         # `_layers` has charged the decoding tokens as if they were a prompt's.
         counts = np.append(1, sequences * shard.verified_tokens)
         return empty - self._as_prompt(shard, counts)[:, 1:], slope / sequences
@@ -209,9 +214,11 @@ class Pricer:
             draft_decodes, draft_context = self._decoding(draft, sequences)
             draft_pair, draft_floor = self._prefilling(draft, lengths)
             verifying = self._head(shard, np.append(1, sequences * shard.verified_tokens))[:, 1:] - head
-            decodes += verifying + guesses * (self._head(draft, sequences) + draft_decodes)
-            decodes += (guesses - 1) * own.at(sequences) + self._as_prompt(draft, sequences)
-            decodes[w.GUESSES], decodes[w.OVERHEAD_S] = guesses, guesses * host.guess_added_s(self.scenario)
+            decodes += verifying + guesses * draft_decodes + self._as_prompt(draft, sequences)
+            # Where batches are mixed, a step ends with the next guesses, so a first token waits for them too.
+            guessing = head if self.scenario.software.mixes_batches else decodes
+            guessing += guesses * self._head(draft, sequences) + (guesses - 1) * own.at(sequences)
+            guessing[w.GUESSES], guessing[w.OVERHEAD_S] = guesses, guesses * host.guess_added_s(self.scenario)
             context, pair, floor = context + guesses * draft_context, pair + draft_pair, floor + draft_floor
             layers = replace(layers, table=layers.table + own.table)
             if shared and draft.attention_dp > 1:

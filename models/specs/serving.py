@@ -314,7 +314,7 @@ class EngineFit(Spec):
 
     iteration_s: float = Field(5e-4, ge=2e-5, le=2e-2, json_schema_extra=BY_ENGINE)
     """Host time in each iteration that the GPU waits for."""
-    planning_s: float = Field(2e-3, ge=1e-4, le=2e-2)
+    planning_s: float = Field(2e-3, ge=1e-4, le=2e-2, json_schema_extra=BY_ENGINE)
     """Further host time in each iteration, which `software.async_scheduling` hides."""
     sequence_s: float = Field(1e-5, ge=5e-7, le=3e-4)
     """Sampling and bookkeeping for each sequence in an iteration."""
@@ -344,15 +344,17 @@ class EngineFit(Spec):
     """What attention groups lose at each layer of experts: padding, copies and waiting for the last."""
     cast_scale: float = Field(0.6, ge=0.05, le=2.0, json_schema_extra=BY_ENGINE)
     """Measured over priced time to narrow a GEMM's input, which engines may fuse into the kernel before."""
-    padding_scale: float = Field(0.7, ge=0.05, le=3.0, json_schema_extra=BY_ENGINE)
+    padding_scale: float = Field(0.7, ge=0.05, le=3.0)
     """The same for the arithmetic of decode attention, where that outlasts reading the cache."""
+    narrow_cache_scale: float = Field(0.2, ge=0.01, le=3.0, json_schema_extra=BY_ENGINE)
+    """What widening or transposing an fp8 cache adds to decode attention, as a share of reading it."""
     draft_s: float = Field(3e-4, ge=2e-5, le=5e-3)
     """Host time and sampling for each guess of a step that speculates."""
     launch_s: float = Field(2.5e-5, ge=4e-6, le=2e-4, json_schema_extra=BY_ENGINE)
     """Host time for each kernel of an iteration that is not replayed from a CUDA graph."""
     routing_s: float = Field(4e-4, ge=2e-5, le=5e-3, json_schema_extra=BY_ENGINE)
     """Further host time for each layer of experts in such an iteration."""
-    lookahead_steps: float = Field(0.7, ge=0.05, le=2.0, json_schema_extra=BY_ENGINE)
+    lookahead_steps: float = Field(0.7, ge=0.05, le=2.0)
     """Iterations that the host has already planned when a request arrives, and which it therefore misses."""
 
 

@@ -269,6 +269,14 @@ class Software(Spec):
     graph_tokens: CountOrZero = Field(
         0, description="Serving: up to this size, an iteration with a prompt is replayed from CUDA graphs."
     )
+    fuses_all_reduce: bool = Field(
+        False,
+        description="Serving: its own all-reduce also normalises the sum, and casts it for the next GEMM.",
+    )
+    resends_prompts: bool = Field(
+        False,
+        description="Serving with pools: each pool's front end reads and tokenizes the prompt, in turn.",
+    )
     own_all_reduce_mib: NonNegative = Field(
         8, description="Serving: up to this size, its own all-reduce kernels may take the place of NCCL's."
     )

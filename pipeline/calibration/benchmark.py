@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from rackcast.models.columns import Array
-from rackcast.models.serving.clients import missed_step_s
+from rackcast.models.serving.clients import front_ends, missed_step_s
 from rackcast.models.serving.engine.log import Stretches
 from rackcast.models.serving.latency import Latencies
 from rackcast.models.serving.run import ServingRun
@@ -49,8 +49,8 @@ class Benchmark:
         weights, totals_s = _weights(run, latencies, counted := counted / counted.sum())
         by_class = [np.tensordot(weights[:, which == one], sides[which == one], 1) for one in range(CLASSES)]
         shares = np.stack(by_class, axis=1)
-        is_handed = run.deployments[0].prefill is not None
-        front = 1, counted @ run.requests.input_tokens, is_handed, counted @ missed_step_s(run)
+        is_handed, passes = run.deployments[0].prefill is not None, front_ends(run)
+        front = passes, passes * counted @ run.requests.input_tokens, is_handed, counted @ missed_step_s(run)
         shares[MEASURED.index("ttft_ms"), -1, 0, -1 - len(FRONT) : -1] = front
         shares[:, -1, 0, -1] += totals_s - _time(shares, vector(fit))
         lineage = tuple(dict.fromkeys((GENERIC, software.family, software.name)))

@@ -129,6 +129,7 @@ def fit(
     residuals: Residuals | Stacked,
     weights: Array,
     expects_strays: bool = False,
+    tolerance: float = 1e-3,
 ) -> dict[str, dict[str, Any]]:
     """Each block's fitted spec for every node, by the node's own name.
 
@@ -198,7 +199,7 @@ def fit(
             errors_and_offsets,
             np.zeros(edges[-1]),
             jacobian,
-            ftol=1e-3,
+            ftol=tolerance,
             max_nfev=60,
         )
     return {name: offsets[name].specs(part) for name, part in parts(solution.x).items()}

@@ -18,6 +18,8 @@ from rackcast.traces import measured
 
 # Assumed scatter of each measured column. TTFT depends on how the load generator staggers its requests.
 NOISE = np.array([0.05, 0.15, 0.05])
+# Fixed costs of an iteration, a kernel and a collective trade off along a valley, which is slow to descend.
+TOLERANCE = 1e-5
 # The values that an engine has of its own. All engines share the others.
 OWN = tuple(name for name in PARAMETERS if EngineFit.model_fields[name].json_schema_extra == BY_ENGINE)
 SHARED = tuple(name for name in PARAMETERS if name not in OWN)
@@ -69,7 +71,7 @@ def fit_rows(
         ),
     }
     weights = groups.weights(rows, groups.run_groups(rows))[row]
-    own, shared = fit(blocks, residuals, weights).values()
+    own, shared = fit(blocks, residuals, weights, tolerance=TOLERANCE).values()
     engines = {
         name: engine.changed(**shared[name if leaves_only else GENERIC].model_dump(include=set(SHARED)))
         for name, engine in own.items()

@@ -143,7 +143,7 @@ def _draft(row: Row) -> Row:
 
 def _engine(row: Row, names: Names) -> Row:
     """A batch whose latencies were taken went through the server. Whoever sets a budget sets the memory."""
-    own = given(row, "async_scheduling")
+    own = given(row, "async_scheduling", "graph_tokens")
     if "latency_statistic" in row and _load(row).get("offline"):
         own["offline_is_library"] = False
     if "token_budget" in row and names.software(row.get("engine", ""), "serving").memory_share is None:
