@@ -14,6 +14,7 @@ from rackcast.models.serving.engine.prefix_cache import PrefixCache
 from rackcast.models.serving.engine.replica import Pool, Replica
 from rackcast.models.serving.engine.rounds import Rounds
 from rackcast.models.serving.engine.scheduler import Scheduler
+from rackcast.models.serving.engine.time_slices import TimeSlices
 from rackcast.models.serving.memory_usage import MemoryUsage
 from rackcast.models.serving.requests import Requests
 from rackcast.models.serving.routing import Router
@@ -64,6 +65,7 @@ class ServingCluster:
         self._migration = Migration(context, self.pressure, replicas, pools) if policy.migration else None
         rounds.scheduler = self._scheduler(requests)
         rounds.on_finish = self.router.finished
+        rounds.slices = TimeSlices() if policy.time_sliced else None
         for replica in replicas:
             if replica.is_on and replica is replica.whole[0]:
                 rounds.seat(replica)

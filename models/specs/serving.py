@@ -243,6 +243,8 @@ class ServingPolicy(Spec):
     """The choice's name."""
     layout: Literal["dedicated", "colocated", "wide"] = "dedicated"
     """Private GPUs per replica, replicas that share GPUs, or every model sharded as widely as it goes."""
+    time_sliced: bool = False
+    """Replicas on a GPU are separate processes, and get equal time. Else one server runs them in turn."""
     offload: Literal["none", "host", "peer"] = "none"
     """Technique 1: where weights and KV may go. `peer` uses other GPUs first, then the host."""
     shared_pool: bool = False

@@ -10,12 +10,14 @@ from rackcast.models.serving.engine.log import Log
 from rackcast.models.serving.engine.replica import Replica
 from rackcast.models.serving.engine.scheduler import Scheduler
 from rackcast.models.serving.engine.stretch import Lane, Stretch
+from rackcast.models.serving.engine.time_slices import TimeSlices
 from rackcast.models.serving.engine.timing import FOREVER
 
 
 class Rounds:
     scheduler: Scheduler
     on_finish: Callable[[Replica, list[Request]], None]
+    slices: TimeSlices | None = None  # without them, neighbours take one iteration each
 
     def __init__(
         self, events: Events, log: Log, replicas: list[Replica], gpus: int, jump: bool, may_move: bool
@@ -89,7 +91,10 @@ class Rounds:
                 if widest.load or (widest.team and any(group.load for group in widest.team)):
                     stretch = self._stretch_of[widest]
                     if len(stretch.lanes) == 1 or self._acquire(stretch.lanes):
-                        stretch.start()
+                        if self.slices:
+                            self.slices.start(stretch, widest.neighbours)
+                        else:
+                            stretch.start()
                     break
 
     def _acquire(self, lanes: list[Lane]) -> bool:

@@ -47,11 +47,12 @@ class Stretch:
         self._serial = self.rounds = 0
         self.start_s = self.first_s = self.growth_s = 0.0
 
-    def start(self) -> None:
+    def start(self, chosen: list[Replica] | None = None) -> None:
+        """If some neighbours are `chosen`, it is one round of those alone."""
         members: list[Replica] = []
         owner, turns = self._owner, 0
-        rounds = owner.most_rounds
-        for replica in self._widest.neighbours:
+        rounds = 1 if chosen else owner.most_rounds
+        for replica in chosen or self._widest.neighbours:
             if replica.team:
                 turns += self._form_together(replica.team, members)
                 if any(group.chunks or group.awaits_memory for group in replica.team):

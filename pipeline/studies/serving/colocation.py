@@ -36,7 +36,9 @@ RECIPE = {
     "workload.output_tokens": 256,
     "workload.arrival_cv": 0,
     "serving_policy.prefix_cache": False,
+    "serving_policy.time_sliced": True,  # each model has its own server
     # The defaults of vLLM 0.9.2 on an A100.
+    "software.async_scheduling": False,
     "serving_policy.token_budget": 2048,
     "serving_policy.max_sequences": 256,
     "serving_policy.block_tokens": 16,

@@ -34,6 +34,15 @@ def test_without_overlap_a_step_waits_for_its_planning_and_no_newcomer_misses_on
     assert not missed_step_s(serial).any()
 
 
+@pytest.mark.parametrize(("resends", "passes"), [(False, 1), (True, 2)])
+def test_a_prompt_that_is_sent_to_each_pool_passes_two_front_ends(ran, resends, passes):
+    top = {"plan": {"prefill": {"replicas": 1}}, "software": {"resends_prompts": resends}}
+    run = ran([TENANT], gpus=2, workload={"concurrency": 1, "requests": 1}, top=top)
+    fit, waited_s = run.deployments[0].costs.fit, np.subtract(run.log.first_token_s, run.log.arrival_s)
+    passing_s = fit.request_s + TENANT["input_tokens"] * fit.prompt_token_s
+    assert Latencies.of(run).ttft_s - waited_s == pytest.approx(passes * passing_s)
+
+
 def test_a_prefill_replica_sends_a_batchs_prompts_one_after_another(ran):
     pools = {"plan": {"prefill": {"replicas": 1}}}
     tenant = {"input_tokens": 128, "output_tokens": 2}

@@ -294,3 +294,26 @@ def test_a_b200_decodes_a_small_batch_faster_than_an_h200():
 def test_an_impossible_layout_is_refused_with_its_fix(words, cause):
     with pytest.raises(InputError, match=cause):
         deployed(words)
+
+
+@pytest.mark.parametrize(("settings", "kernels"), [("tp=1", 0), ("tp=16", 0), ("tp=8", 2 * 2 * 80)])
+def test_a_fused_all_reduce_saves_the_norm_and_the_cast_after_it_inside_a_server(settings, kernels):
+    apart, fused = (
+        deployed(f"llama3_70b workload.precision=fp8 plan.{settings} software.fuses_all_reduce={one}").costs
+        for one in ("false", "true")
+    )
+    assert (apart.work.launched.table - fused.work.launched.table)[0, -1] == kernels
+    assert (fused.decode_s(4, 4000) < apart.decode_s(4, 4000)) == (kernels > 0)
+
+
+def test_a_first_token_waits_for_the_next_guesses_only_where_batches_are_mixed():
+    def added_s(software):
+        drafted = (
+            f"llama3_8b software={software} serving_policy.draft.method=eagle3 serving_policy.draft.tokens="
+        )
+        one, four = (deployed(f"{drafted}{guesses}").costs for guesses in (1, 4))
+        return four.prefill_s(4000) - one.prefill_s(4000), one.fit.draft_s
+
+    mixed_s, draft_s = added_s("vllm")
+    assert mixed_s > 3 * draft_s
+    assert added_s("sglang")[0] == pytest.approx(0)

@@ -33,13 +33,9 @@ def test_the_measured_knees_and_order_are_those_of_the_chart(check):
 
 
 def test_one_pool_delays_the_knee_as_kvcached_measured(check):
-    order = colocation.quicker(check, "simulated")
-    assert "static" not in set(order) and order[20] == "elastic"
+    assert colocation.quicker(check, "simulated").equals(colocation.quicker(check, "measured"))
     theirs, ours = (colocation.knees_per_s(check, side) for side in colocation.SIDES)
-    gained = [knees["elastic"] - knees["static"] for knees in (theirs, ours)]
-    assert gained[1] == pytest.approx(gained[0], abs=2)
-    # Both knees come late. This only keeps them from drifting further.
-    assert ours == pytest.approx(theirs, abs=6)
+    assert ours == pytest.approx(theirs, abs=2)
 
 
 def test_a_knee_outside_the_rates_is_said_to_be_missing(check):
