@@ -93,6 +93,11 @@ def _sharding(options: Options, engine: Options, engine_layers: Sequence[Source]
         "parallelism_config.cp_size context_parallel_size sequence_parallel_degree", "plan.cp"
     )
     ulysses = options.count("parallelism_config.sp_size sequence_parallel_size", "plan.cp")
+    # Axolotl's backend, which under DeepSpeed can only be Ulysses.
+    if options.text("context_parallel.backend") == "ulysses" or (
+        uses_deepspeed and options.has("context_parallel_size")
+    ):
+        ulysses = max(ring, ulysses)
     tp = options.count("parallelism_config.tp_size tensor_parallel_size", "plan.tp")
     plan |= {"tp": tp or plan.get("tp") or 1, "cp": max(ring, ulysses, 1), "sequence_parallel": False}
     shards = options.count("parallelism_config.dp_shard_size dp_shard_size", "plan.dp_shard")

@@ -62,11 +62,12 @@ def _speculation(shard: ModelShard) -> Flags:
 def flags(server: Server) -> Flags:
     """It divides its limits among the attention groups, and its host pool is that of one GPU."""
     shard, deployment, has_adapters = server.shard, server.deployment, server.shard.adapter_slots > 0
+    chunk_pages = max(deployment.token_budget // deployment.block_tokens, 1)  # it refuses a part of one
     return [
         *_layout(server),
         ("--dtype", shard.precision == "fp16" and "float16"),
         ("--context-length", server.context_tokens),
-        ("--chunked-prefill-size", deployment.token_budget * shard.attention_dp),
+        ("--chunked-prefill-size", chunk_pages * deployment.block_tokens * shard.attention_dp),
         ("--enable-mixed-chunk", deployment.mixes_batches),
         ("--max-running-requests", deployment.max_sequences * shard.attention_dp),
         ("--mem-fraction-static", round(server.weights_and_kv_bytes / server.hbm_bytes, 3)),

@@ -37,6 +37,7 @@ def _settings(server: Server) -> Flags:
     return [
         ("dtype", shard.precision == "fp16" and "float16"),
         ("cuda_graph_config", as_json({"max_batch_size": deployment.max_sequences, "enable_padding": True})),
+        ("kv_cache_config.dtype", shard.kv_dtype == "fp8" and "fp8"),
         ("kv_cache_config.tokens_per_block", deployment.block_tokens),
         ("kv_cache_config.max_tokens", server.scenario.serving_policy.kv_capacity_tokens),
         ("kv_cache_config.enable_block_reuse", str(deployment.prefix_cache).lower()),
@@ -66,6 +67,5 @@ def flags(server: Server) -> Flags:
         ("--max_batch_size", deployment.max_sequences),
         ("--enable_chunked_prefill", is_chunked),
         ("--free_gpu_memory_fraction", _free_memory_share(server)),
-        ("--kv_cache_dtype", shard.kv_dtype == "fp8" and "fp8"),
         *(("--set", f"{key}={value}") for key, value in _settings(server) if value),
     ]

@@ -14,7 +14,6 @@ from rackcast.pipeline.jobs.launch.scripts import Launch
 from rackcast.pipeline.sweeps import Result
 from rackcast.traces.outputs import check_output, write_text
 
-_OWN_CONFIGS = ("axolotl", "llama_factory")
 # The keys that every framework's own files give. The others go in notes, for --like.
 _IN_FLAGS = re.compile(
     r"~.*|(plan|search)(\..*)?|topology\.gpus|model\.max_context"
@@ -29,7 +28,7 @@ _IN_FLAGS = re.compile(
 
 def _writer(scenario: Scenario) -> Callable[[Scenario, Mapping[str, Any], Catalogue], Launch]:
     software, workload = scenario.software, scenario.workload
-    is_trainer = software.family == "transformers_family" and software.name not in _OWN_CONFIGS
+    is_trainer = software.family == "transformers_family"
     if scenario.is_whole_rl_step or (workload.kind == "serving" and workload.tenants):
         raise InputError(
             f"--launch writes one model's job, and workload={workload.name} has several. Ask for each alone."
@@ -39,7 +38,7 @@ def _writer(scenario: Scenario) -> Callable[[Scenario, Mapping[str, Any], Catalo
     elif not (name := software.limits.launcher or ("trainer" if is_trainer else "")):
         raise InputError(
             f"--launch writes no files for software={software.name}. Add software= with megatron_core, "
-            "torchtitan, deepspeed, transformers or trl."
+            "torchtitan, deepspeed, transformers, trl, axolotl or llama_factory."
         )
     return import_module(f"{__name__}.{name}").launch  # type: ignore[no-any-return]
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import yaml
+
 from rackcast.models.serving import launch as engines
 from rackcast.models.serving.launch.server import Server
 from rackcast.models.serving.run import prepare
@@ -19,14 +21,30 @@ _JOINING = {
 }
 
 
+def _settings_apart(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """TensorRT-LLM's `--set` pairs as a config, which its releases without that flag also take."""
+    kept, config = list[str](), dict[str, Any]()
+    for word in (words := iter(arguments)):
+        if word != "--set":
+            kept.append(word)
+            continue
+        key, _, value = next(words).partition("=")
+        section, _, name = key.rpartition(".")
+        (config.setdefault(section, {}) if section else config)[name] = yaml.safe_load(value)
+    return kept, config
+
+
 def _pool(server: Server, notes: Mapping[str, Any]) -> dict[str, str]:
     scenario, family, role = server.scenario, server.scenario.software.family, server.role
     started: dict[str, Any] = engines.launch_of(server)
     nodes, node_gpus = scripts.nodes_of(scenario, server.shard.gpus)
     uses_mpi = nodes > 1 and family not in _JOINING
+    name = "serve" if role == "both" else role
+    arguments, config = _settings_apart(started["arguments"])
+    arguments += ["--extra_llm_api_options", f"{name}.yaml"] * bool(config)
     command = [
         f'{"trtllm-llmapi-launch " * uses_mpi}{started["command"]} "$CHECKPOINT"',
-        *scripts.by_flag(started["arguments"]),
+        *scripts.by_flag(arguments),
         *([_JOINING[family]] if nodes > 1 and not uses_mpi else []),
         *(
             [f"--server_role {role.replace('prefill', 'context').replace('decode', 'generation')}"]
@@ -37,11 +55,11 @@ def _pool(server: Server, notes: Mapping[str, Any]) -> dict[str, str]:
     set_up = scripts.checkpoint_lines(scenario, notes)
     if nodes > 1 and family == "vllm":
         set_up.append(f"[ {scripts.NODE_RANK} = 0 ] || HEADLESS=1")
-    name = "serve" if role == "both" else role
     port = f"export PORT=$(({FIRST_PORTS[role]} + SLURM_ARRAY_TASK_ID))"
     copies, tasks = server.deployment.service.replicas, node_gpus if uses_mpi else 1
     return {
         f"{name}.sh": scripts.node_script(notes, started["environment"], set_up, command),
+        **({f"{name}.yaml": yaml.safe_dump(config, sort_keys=False)} if config else {}),
         f"{name}.sbatch": scripts.slurm_script(
             f"{name}.sh", nodes, node_gpus, port, tasks=tasks, copies=copies
         ),

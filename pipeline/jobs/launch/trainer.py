@@ -1,4 +1,4 @@
-"""A job on Hugging Face's Trainer, by TRL's script or our own, under Accelerate with DeepSpeed or FSDP."""
+"""A job on Hugging Face's Trainer, by a framework's script or our own, with DeepSpeed or FSDP."""
 
 import json
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from rackcast.models.training.limits import refusals
 from rackcast.models.units import MIB
 from rackcast.pipeline.config.catalogue import Catalogue
 from rackcast.pipeline.jobs.launch import scripts
+from rackcast.pipeline.jobs.launch.recipes import RECIPES, Config, Recipe
 from rackcast.traces.jobs.deepspeed import GRADIENT_BYTES
 from rackcast.traces.jobs.trainer import ATTENTION, LORA_TARGETS, OPTIMIZERS
 
@@ -37,9 +38,9 @@ def _engine(scenario: Scenario, plan: PlanValues) -> str:
     return "ddp" if is_plain and not is_deepspeed else "deepspeed"
 
 
-def _lacking(scenario: Scenario, plan: PlanValues, engine: str) -> list[str]:
-    workload, software, is_trl = scenario.training, scenario.software, scenario.software.name == "trl"
-    lacking = {
+def _lacking(scenario: Scenario, plan: PlanValues, engine: str) -> dict[str, object]:
+    workload, software = scenario.training, scenario.software
+    return {
         "ring attention below ZeRO-2: give plan.cp_kind=ulysses": plan["cp"] > 1
         and plan["cp_kind"] == "ring"
         and engine != "fsdp",
@@ -51,9 +52,9 @@ def _lacking(scenario: Scenario, plan: PlanValues, engine: str) -> list[str]:
         f"workload.precision={workload.precision}": workload.precision in ("fp8", "fp4"),
         "software.optimizer=muon": software.optimizer == "muon",
         f"software.cuda_graphs={software.cuda_graphs}": software.cuda_graphs != "none",
-        "workload.packed=true, which software=trl has": workload.packed and not is_trl,
+        "workload.packed=true, which software=trl has": workload.packed
+        and software.name not in ("trl", *RECIPES),
     }
-    return [f"No config is known for {what}." for what, is_needed in lacking.items() if is_needed]
 
 
 def _offloads(plan: PlanValues, part: str) -> bool:
@@ -156,39 +157,42 @@ def _training(scenario: Scenario, plan: PlanValues, engine: str, dp: int, steps:
     }
 
 
-def launch(scenario: Scenario, notes: Mapping[str, Any], _: Catalogue) -> scripts.Launch:
-    steps, plan, is_trl = (
-        scripts.training_steps(scenario),
-        chosen_values(scenario),
-        scenario.software.name == "trl",
-    )
-    engine, dp = _engine(scenario, plan), scenario.topology.gpus // (plan["tp"] * plan["cp"])
-    scripts.refuse(scenario, refusals(scenario) + _lacking(scenario, plan, engine))
-    files = {
-        "train.yaml": yaml.safe_dump(_training(scenario, plan, engine, dp, steps), sort_keys=False),
-        "accelerate.yaml": yaml.safe_dump(_accelerate(scenario, plan, engine, dp), sort_keys=False),
-        **(
-            {"deepspeed.json": json.dumps(_deepspeed(plan), indent=2) + "\n"} if engine == "deepspeed" else {}
-        ),
-        **({} if is_trl else {"train.py": TRAIN_SCRIPT.read_text()}),
-    }
-    set_up = [
-        *scripts.checkpoint_lines(scenario, notes),
-        scripts.required("DATASET", "its Hugging Face name or full path"),
-    ]
+def _under_accelerate(scenario: Scenario, _: PlanValues, training: Config, __: Config) -> Recipe:
     command = [
         f"accelerate launch --config_file accelerate.yaml --machine_rank {scripts.NODE_RANK}",
         f"--main_process_ip {scripts.MASTER} --main_process_port {scripts.MASTER_PORT}",
-        f"{'-m trl.scripts.sft' if is_trl else 'train.py'} --config train.yaml",
+        f"{'-m trl.scripts.sft' if scenario.software.name == 'trl' else 'train.py'} --config train.yaml",
         '--model_name_or_path "$CHECKPOINT" --dataset_name "$DATASET"',
     ]
-    left = ["Set CHECKPOINT and DATASET. Put your learning rate in train.yaml."]
+    set_up = [scripts.required("DATASET", "its Hugging Face name or full path")]
+    return Recipe(
+        training, {}, set_up, command, "Set CHECKPOINT and DATASET. Put your learning rate in train.yaml."
+    )
+
+
+def launch(scenario: Scenario, notes: Mapping[str, Any], _: Catalogue) -> scripts.Launch:
+    steps, plan, name = scripts.training_steps(scenario), chosen_values(scenario), scenario.software.name
+    engine, dp = _engine(scenario, plan), scenario.topology.gpus // (plan["tp"] * plan["cp"])
+    training, accelerate = (
+        _training(scenario, plan, engine, dp, steps),
+        _accelerate(scenario, plan, engine, dp),
+    )
+    recipe = RECIPES.get(name, _under_accelerate)(scenario, plan, training, accelerate)
+    lacking = _lacking(scenario, plan, engine) | recipe.lacking
+    unknown = [f"No config is known for {what}." for what, is_needed in lacking.items() if is_needed]
+    scripts.refuse(scenario, refusals(scenario) + unknown)
+    files = {"train.yaml": yaml.safe_dump(recipe.config, sort_keys=False)}
+    if name not in RECIPES:
+        files["accelerate.yaml"] = yaml.safe_dump(accelerate, sort_keys=False)
+    if engine == "deepspeed":
+        files["deepspeed.json"] = json.dumps(_deepspeed(plan), indent=2) + "\n"
+    if name not in ("trl", *RECIPES):
+        files["train.py"] = TRAIN_SCRIPT.read_text()
+    left = [recipe.left]
     if engine == "deepspeed" and plan["zero_stage"] > 1 and not scenario.software.reduces_every_microbatch:
         left.append(
             "This plan needs DeepSpeed, which reduces gradients after every microbatch. To price that, add "
             "software.reduces_every_microbatch=true."
         )
-    return scripts.Launch(
-        files | scripts.training_scripts(scenario, notes, {}, set_up, command),
-        left,
-    )
+    set_up = [*scripts.checkpoint_lines(scenario, notes), *recipe.set_up]
+    return scripts.Launch(files | scripts.training_scripts(scenario, notes, {}, set_up, recipe.command), left)

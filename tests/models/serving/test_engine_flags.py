@@ -86,7 +86,7 @@ def test_drafts_pools_host_caches_and_adapters_are_all_there():
     assert sglang_decode["--disaggregation-mode"] == "decode" and "--hicache-size" not in sglang_decode
     assert json.loads(trtllm["speculative_config"])["max_draft_len"] == 2
     assert [int(trtllm[f"kv_cache_config.{tier}_cache_size"]) / GIB for tier in ("host", "disk")] == [50, 200]
-    assert (vllm["--kv-cache-dtype"], sglang["--kv-cache-dtype"], trtllm["--kv_cache_dtype"]) == (
+    assert (vllm["--kv-cache-dtype"], sglang["--kv-cache-dtype"], trtllm["kv_cache_config.dtype"]) == (
         "fp8",
         "fp8_e4m3",
         "fp8",

@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+import yaml
 
 import rackcast
 from rackcast import InputError
@@ -59,7 +60,7 @@ TRAINING = {
             "plan.dp_overlap": "true true false",
             "plan.offload": "none none optimizer weights+optimizer",
         }
-        for name in ("deepspeed", "transformers", "trl")
+        for name in ("deepspeed", "transformers", "trl", "axolotl", "llama_factory")
     },
 }
 EVERY_TRAINING = {
@@ -216,6 +217,8 @@ def test_nothing_is_overwritten(tmp_path):
         ("model=kimi_linear_48b_a3b", "model.state_kind"),
         ("software=torchtitan model=mixtral_8x7b", "no flavor"),
         ("software=torchtitan plan.zero_stage=1", "zero_stage=1"),
+        ("software=axolotl software.fused_kernels=true plan.tp=2", "Liger's kernels"),
+        ("software=llama_factory plan.cp=2", "v1 trainer"),
         ("software=trl workload.precision=fp8", "precision=fp8"),
     ],
 )
@@ -223,3 +226,25 @@ def test_what_cannot_be_launched_is_refused(overrides, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         rackcast.estimate(*overrides.split(), launch=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+SERVED = ("workload=serving", "workload.requests=8")
+
+
+def test_sglang_gets_a_chunk_of_whole_pages(tmp_path):
+    limits = ("serving_policy.token_budget=1000", "serving_policy.block_tokens=64")
+    rackcast.simulate(*SERVED, "software=sglang", *limits, launch=tmp_path / "out")
+    words = started(tmp_path / "out", "serve.sh", "python", CHECKPOINT="c")
+    assert words[words.index("--chunked-prefill-size") + 1] == "960"
+
+
+def test_tensorrt_llm_gets_its_settings_in_a_config(tmp_path):
+    job = ("software=trtllm", "workload.kv_dtype=fp8", "serving_policy.prefix_cache=false")
+    rackcast.simulate(*SERVED, *job, launch=tmp_path / "out")
+    words = started(tmp_path / "out", "serve.sh", "trtllm-serve", CHECKPOINT="c")
+    config = yaml.safe_load(
+        (tmp_path / "out" / words[words.index("--extra_llm_api_options") + 1]).read_text()
+    )
+    assert config["kv_cache_config"].items() >= {("dtype", "fp8"), ("enable_block_reuse", False)}
+    assert config["cuda_graph_config"]["enable_padding"] is True
+    assert "--set" not in words
