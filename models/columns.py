@@ -126,7 +126,7 @@ def distinct_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
     """The first row of each distinct combination of these columns, and each row's place among them."""
     key, span = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
-        if column.min() == column.max():
+        if not len(column) or column.min() == column.max():
             continue
         if column.dtype.kind == "f":
             column = np.unique(column, return_inverse=True)[1]

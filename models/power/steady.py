@@ -115,7 +115,7 @@ class SteadyState:
     @cached_property
     def added_s(self) -> Values:
         """What throttling adds to the period. The slowest GPU sets the pace."""
-        if _never_throttles(self.machines):
+        if never_throttles(self.machines):
             return 0.0 * self.time_s
         stretch = np.maximum(self._worst_cooled.stretch, self._highest_power.stretch)
         return self._work_s * np.maximum(stretch - 1, 0.0)
@@ -190,7 +190,7 @@ def _alike(machines: Machines) -> bool:
     )
 
 
-def _never_throttles(machines: Machines) -> bool:
+def never_throttles(machines: Machines) -> bool:
     """Whether every GPU is at its default power limit, and stays below its slowdown temperature there."""
     chip, path, variation = machines.chip, machines.path, machines.worst_cooled
     is_hot = path.inlet_c + path.settled_c_per_w(variation) * chip.held_w > path.slowdown_c

@@ -82,7 +82,9 @@ def _as_placed(space: Space, runs: Runs, level: Level, nodes: Plans, worth_knowi
     variants = [nodes]
     if level < Level.REPLICATION:
         # No ZeRO stage is always the leanest: the higher ones keep unsharded copies to work on.
-        variants = [_with(nodes, "zero_stage", stage) for stage in space.choices["zero_stage"]]
+        # Only stage 1 is never worse than stage 0.
+        stages = space.choices["zero_stage"]
+        variants = [_with(nodes, "zero_stage", stage) for stage in stages if stage or 1 not in stages]
         if 1 in space.choices["dp_shard"]:  # nor is sharding over all ranks always leaner than over none
             variants += [_with(plans, "dp_shard", 1) for plans in variants]
     if may_offload:

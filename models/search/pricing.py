@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from rackcast.models.columns import Array
+import numpy as np
+
+from rackcast.models.columns import Array, take
 from rackcast.models.economics.training_cost import TrainingCost, checkpoint_bytes, training_cost
 from rackcast.models.parallel.plans import Level
 from rackcast.models.parallel.runs import Runs
+from rackcast.models.power.steady import Machines, never_throttles
+from rackcast.models.search.space import Space
 from rackcast.models.training.host import loop_time_s
-from rackcast.models.training.pipeline import pipeline
+from rackcast.models.training.pipeline import layer_times, pipeline, pipeline_time_s, stage_times_s
 from rackcast.models.training.powered import governed, governed_pipeline
 from rackcast.models.training.secured import floor_runs
 from rackcast.models.training.step import StepCost, step_time
@@ -45,8 +49,7 @@ def _idling_for_dp(step: StepCost) -> StepCost:
     return replace(step, breakdown_s=parts_s)
 
 
-def least_score_and_time(level: Level, runs: Runs) -> tuple[Array, Array]:
-    """What no plan at or below each node can beat."""
+def _least_as_placed(level: Level, runs: Runs) -> tuple[Array, Array]:
     floor = floor_runs(runs)
     if level >= Level.REPLICATION:
         step = governed(floor, step_time(floor, with_nic=False))
@@ -56,3 +59,23 @@ def least_score_and_time(level: Level, runs: Runs) -> tuple[Array, Array]:
     time_s = step.least_time_s
     thrifty = step if level == Level.OFFLOAD else governed(floor, _idling_for_dp(step.unthrottled))
     return score(runs, time_s, lambda: thrifty.least_energy_j), time_s
+
+
+def _least_pipeline_s(space: Space, level: Level, runs: Runs) -> Array:
+    if level == Level.PIPELINE:
+        return pipeline_time_s(runs)
+    layers, (rows, turned) = runs.per_distinct(layer_times), space.turned(level, runs.plan)
+    slowest_s = stage_times_s(runs, layers).max(axis=0)
+    if len(rows):  # both placements have the same layers
+        turned_s = stage_times_s(runs.with_plans(turned), take(layers, rows)).max(axis=0)
+        slowest_s[rows] = np.minimum(slowest_s[rows], turned_s)
+    return runs.microbatches * slowest_s
+
+
+def least_score_and_time(space: Space, level: Level, runs: Runs) -> Array:
+    """What no plan at or below each node can beat."""
+    is_by_time = runs.scenarios[0].search.objective == "time"
+    if level < Level.REPLICATION and is_by_time and never_throttles(Machines.of(runs.scenarios)):
+        # Power then plays no part, and most of a pipeline's cost is the adding up of what draws it.
+        return np.stack([_least_pipeline_s(space, level, floor_runs(runs)) + loop_time_s(runs)] * 2)
+    return space.least(level, runs.plan, lambda placed: _least_as_placed(level, runs.with_plans(placed)))

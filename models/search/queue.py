@@ -63,20 +63,30 @@ class Queue:
     def lowest_score(self) -> float:
         return float(min(run.bounds.score[0] for run in self._runs))
 
-    def put(self, nodes: Nodes) -> None:
+    def _sorted_promising(self, nodes: Nodes) -> Nodes:
         rows = np.flatnonzero(self._is_promising(nodes.bounds))
-        if len(rows):
-            self._runs.append(take(nodes, rows[np.argsort(nodes.bounds.score[rows], kind="stable")]))
+        return take(nodes, rows[np.argsort(nodes.bounds.score[rows], kind="stable")])
+
+    def put(self, nodes: Nodes) -> None:
+        if run := self._sorted_promising(nodes):
+            self._runs.append(run)
+
+    def _pop(self, rows: int) -> Nodes:
+        """The promising ones among about so many of the lowest. The other nodes are not copied."""
+        scores = np.concatenate([run.bounds.score[:rows] for run in self._runs])
+        last = min(rows, len(scores)) - 1
+        most = np.partition(scores, last)[last]
+        ends = [(run, np.searchsorted(run.bounds.score[:rows], most, "right")) for run in self._runs]
+        self._runs = [take(run, slice(end, None)) for run, end in ends if end < len(run)]
+        lowest = joined([take(run, slice(end)) for run, end in ends if end])
+        return self._sorted_promising(lowest)
 
     def get(self, most: int, weight: Callable[[Plans], Array]) -> Nodes | None:
         """The lowest promising nodes whose weights add up to `most`, and at least one."""
-        bounds = joined([run.bounds for run in self._runs])
-        left = np.flatnonzero(self._is_promising(bounds))
-        left = left[np.argsort(bounds.score[left], kind="stable")]
-        if not len(left):
-            self._runs = []
-            return None
-        nodes = joined(self._runs) if len(self._runs) > 1 else self._runs[0]
-        count = max(int(np.searchsorted(np.cumsum(weight(take(nodes.plans, left[:most]))), most, "right")), 1)
-        self._runs = [take(nodes, left[count:])] if count < len(left) else []
-        return take(nodes, left[:count])
+        nodes = self._pop(most)
+        while (weights := np.cumsum(weight(nodes.plans)) if nodes else [0])[-1] < most and self._runs:
+            nodes = joined([nodes, self._pop(most)])
+        count = max(int(np.searchsorted(weights, most, "right")), 1)
+        if count < len(nodes):
+            self._runs.insert(0, take(nodes, slice(count, None)))
+        return take(nodes, slice(count)) or None

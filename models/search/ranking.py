@@ -51,9 +51,7 @@ class Ranking:
 
     def bound(self, level: Level, plans: Plans) -> Bounds:
         runs = self._runs.with_plans(plans)
-        score, time_s = self._space.least(
-            level, plans, lambda placed: pricing.least_score_and_time(level, runs.with_plans(placed))
-        )
+        score, time_s = pricing.least_score_and_time(self._space, level, runs)
         if level < Level.OFFLOAD:
             self.counts.families_bounded += len(plans)
             return Bounds(score, time_s, np.zeros(len(plans)), layout_ids(plans))

@@ -103,7 +103,7 @@ def crossed(plans: Plans, options: Mapping[str, Array | Sequence[Any]], allowed:
     """Each plan under each row of `options`, where the plans-by-options matrix `allowed` holds."""
     count = len(next(iter(options.values())))
     rows, picks = np.nonzero(np.broadcast_to(allowed, (len(plans), count)))
-    columns = {key: column[rows] for key, column in vars(plans).items() if key not in options}
+    columns = {key: column.take(rows) for key, column in vars(plans).items() if key not in options}
     dtypes = {key: getattr(plans, key).dtype for key in options}
     return Plans(**columns, **{key: np.asarray(options[key], dtypes[key])[picks] for key in options})
 
@@ -214,16 +214,18 @@ class Space:
 
     def _shard_groups_of(self, nodes: Plans, dp_shard: Array) -> Array:
         """Which values each node can take. On `auto`, a copy fills domains and holds every expert."""
-        scenario = self.runs.scenarios[0]
-        stage_gpus, copy_gpus = scenario.topology.gpus // nodes.pp[:, None], nodes.tp[:, None] * dp_shard
+        scenario, degrees = self.runs.scenarios[0], [nodes.tp, nodes.pp, nodes.ep * nodes.etp]
+        first, kinds = distinct_rows(degrees)
+        tp, pp, expert_gpus = (column[first, None] for column in degrees)
+        stage_gpus, copy_gpus = scenario.topology.gpus // pp, tp * dp_shard
         fits = stage_gpus % np.maximum(copy_gpus, 1) == 0
         if not self._is_auto("dp_shard"):
-            return fits
+            return fits[kinds]
         fills = np.isin(copy_gpus, np.multiply(SHARD_DOMAINS, scenario.scaleup_domain))
-        holds_experts = copy_gpus % (nodes.ep * nodes.etp)[:, None] == 0
+        holds_experts = copy_gpus % expert_gpus == 0
         # A pipeline gathers and reduces only once a step, which leaves HSDP little to save.
-        saves = (nodes.pp[:, None] == 1) & (copy_gpus < stage_gpus)
-        return (dp_shard == ALL_RANKS) | (fits & fills & holds_experts & saves)
+        saves = (pp == 1) & (copy_gpus < stage_gpus)
+        return ((dp_shard == ALL_RANKS) | (fits & fills & holds_experts & saves))[kinds]
 
     def _allowed(self, level: Level, nodes: Plans) -> Values:
         """Which of a level's options each node can take."""
@@ -290,11 +292,13 @@ class Space:
         traits = [layouts.pp, layouts.tp_overlap, layouts.ep_overlap]
         traits.append(np.isin(np.arange(len(layouts)), self.turned(Level.LAYOUT, layouts)[0]))
         shards = np.array(self.choices["dp_shard"])
-        tp, cp, expert_gpus = (x[:, None] for x in (layouts.tp, layouts.cp, layouts.ep * layouts.etp))
-        taken = self._shard_groups_of(layouts, shards)
+        degrees = [layouts.tp, layouts.cp, layouts.ep * layouts.etp]
+        few, places = distinct_rows([*degrees, layouts.pp])
+        tp, cp, expert_gpus = (column[few, None] for column in degrees)
+        taken = self._shard_groups_of(take(layouts, few), shards)
         # The last two are what frameworks ask of HSDP.
         conditions = (True, shards % cp == 0, shards * tp % expert_gpus == 0)
-        traits += [np.sum(taken & condition, axis=1) for condition in conditions]
+        traits += [np.sum(taken & condition, axis=1)[places] for condition in conditions]
         traits += [np.asarray(limit.by_layout) for limit in self._limits(layouts) if np.ndim(limit.by_layout)]
         first, kinds = distinct_rows(traits)
         return take(layouts, first), kinds

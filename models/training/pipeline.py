@@ -1,6 +1,7 @@
 """All microbatches through all stages: the slowest stage's work, the sends, and the bubble."""
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -16,15 +17,22 @@ from rackcast.models.transfers import sm_contention, transfer_time_s
 
 
 @dataclass(frozen=True)
-class MicrobatchCost(Additive):
+class MicrobatchTime(Additive):
     """One microbatch, forward and backward, in a layer or a stage."""
 
-    parts_s: Array  # a row for each name in PARTS
     forward_s: Values
     time_s: Array
     weight_gradient_s: Values
+
+
+@dataclass(frozen=True)
+class MicrobatchCost(MicrobatchTime):
+    parts_s: Array  # a row for each name in PARTS
     kernels: KernelCost
     transfer_s: Values  # how long links are busy, hidden or not
+
+
+Cost = TypeVar("Cost", bound=MicrobatchTime)
 
 
 def _work(layer: Layer) -> MicrobatchCost:
@@ -35,12 +43,22 @@ def _work(layer: Layer) -> MicrobatchCost:
     kernels = sum((*forward.kernels.values(), *backward.kernels.values()), KernelCost())
     transfer_s = sum(x.time_s * (x.forward_calls + x.backward_calls) for x in layer.exchanges)
     return MicrobatchCost(
-        parts_s, forward.time_s, parts_s.sum(axis=0), layer.weight_gradient_s, kernels, transfer_s
+        forward.time_s, parts_s.sum(axis=0), layer.weight_gradient_s, parts_s, kernels, transfer_s
     )
 
 
 def _layer_work(runs: Runs) -> dict[str, MicrobatchCost]:
     return {kind: _work(layer) for kind, layer in layer_costs(runs).items()}
+
+
+def layer_times(runs: Runs) -> dict[str, MicrobatchTime]:
+    """By kind of layer. Without the kernels' work, there is a sixth as much to add up over the stages."""
+    return {
+        kind: MicrobatchTime(
+            x.forward.time_s, np.add(x.forward.time_s, x.backward.time_s), x.weight_gradient_s
+        )
+        for kind, x in layer_costs(runs).items()
+    }
 
 
 def send_bytes(runs: Runs) -> Array:
@@ -61,7 +79,7 @@ def send_time_s(runs: Runs) -> Array:
     return time_s
 
 
-def _exposed_sends_s(runs: Runs, slowest: MicrobatchCost, whole: MicrobatchCost) -> Array:
+def _exposed_sends_s(runs: Runs, slowest: MicrobatchTime, whole: MicrobatchTime) -> Array:
     plan, send_s, pair = runs.plan, send_time_s(runs), runs.mesh.neighbours("pp")
     # A pair of passes sends its two results over one link.
     trip_s = (
@@ -81,9 +99,9 @@ def _exposed_sends_s(runs: Runs, slowest: MicrobatchCost, whole: MicrobatchCost)
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    slowest: MicrobatchCost  # one microbatch on the slowest stage
-    mean: MicrobatchCost  # and on the average stage
+class Flow(Generic[Cost]):
+    slowest: Cost  # one microbatch on the slowest stage
+    mean: Cost  # and on the average stage
     stage_forward_s: Array  # one microbatch on each of the critical stages
     stage_time_s: Array
     sends_s: Array
@@ -91,10 +109,17 @@ class Pipeline:
     time_s: Array
 
 
-def _pipeline(runs: Runs) -> Pipeline:
-    work, stages = runs.per_distinct(_layer_work), critical_stages(runs)
+Pipeline = Flow[MicrobatchCost]
+
+
+def stage_times_s(runs: Runs, work: dict[str, Cost]) -> Array:
+    """One microbatch on each of the critical stages."""
+    return total(critical_stages(runs).counts[kind] * one.time_s for kind, one in work.items())
+
+
+def _flow(runs: Runs, work: dict[str, Cost]) -> Flow[Cost]:
+    stages, stage_s = critical_stages(runs), stage_times_s(runs, work)
     stage_forward_s = total(stages.counts[kind] * one.forward_s for kind, one in work.items())
-    stage_s = total(stages.counts[kind] * one.time_s for kind, one in work.items())
     at = np.argmax(stage_s, axis=0)[None]
     slowest = total(
         one * np.take_along_axis(stages.counts[kind], at, axis=0)[0] for kind, one in work.items()
@@ -115,7 +140,15 @@ def _pipeline(runs: Runs) -> Pipeline:
     bubble_s = np.where(runs.plan.pp > 1, np.maximum(bubble_s, 0), 0.0)
     sends_s = _exposed_sends_s(runs, slowest, whole)
     time_s = runs.microbatches * slowest.time_s + sends_s + bubble_s
-    return Pipeline(slowest, whole * (1 / runs.plan.pp), stage_forward_s, stage_s, sends_s, bubble_s, time_s)
+    return Flow(slowest, whole * (1 / runs.plan.pp), stage_forward_s, stage_s, sends_s, bubble_s, time_s)
+
+
+def pipeline_time_s(runs: Runs) -> Array:
+    return _flow(runs, runs.per_distinct(layer_times)).time_s
+
+
+def _pipeline(runs: Runs) -> Pipeline:
+    return _flow(runs, runs.per_distinct(_layer_work))
 
 
 def pipeline(runs: Runs) -> Pipeline:

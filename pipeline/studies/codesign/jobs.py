@@ -56,7 +56,8 @@ def shards(experiment: Experiment) -> list[Shard]:
 
 
 def _train(scenario: Scenario) -> Row:
-    if not (Space.of(scenario).any_plan() and (plans := best.search(scenario).best)):
+    space = Space.of(scenario)
+    if not (space.any_plan() and (plans := best.search(scenario, space=space).best)):
         return {}
     return {
         "plan": plan_in_words(plans[0].plan),

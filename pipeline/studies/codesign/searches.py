@@ -51,9 +51,10 @@ def search(job: Job) -> dict[str, list[Row]]:
     for settings, ranked in job.args["searches"]:
         top = job.experiment.params.near_best_plans if ranked else 1
         scenario = points.scenario_at(job.experiment, settings | EVERY_PLAN | {"search.top": top})
-        # A batch can be too small for the largest clusters. Those points stay blank.
         is_same_space = found and found.space.identity == Space.identity_of(scenario)
-        found = best.search(scenario, found) if is_same_space or Space.of(scenario).any_plan() else None
+        space = found.space if found and is_same_space else Space.of(scenario)
+        # A batch can be too small for the largest clusters. Those points stay blank.
+        found = best.search(scenario, found, space=space) if space.any_plan() else None
         winner = found.best[0].plan if found and found.best else None
         plans.append({"settings": points.key_of(settings), "plan": json.dumps(winner)})
         if ranked and found and winner:
