@@ -55,7 +55,14 @@ class PoolScheduler(CachingScheduler):
         self._state_bytes = cache(lambda deployment: request_kv_bytes(deployment.service.shard, 0))
 
     def _admit(self, replica: Replica) -> Request | None:
-        return None if replica.untaken_tokens and is_held_back(replica) else super()._admit(replica)
+        if not replica.untaken_tokens:
+            return super()._admit(replica)
+        request = None if is_held_back(replica) else super()._admit(replica)
+        # An engine that counts promises refuses without asking for memory, so nothing else would give way.
+        is_stuck = replica.blocked and not (replica.running or replica.pools[0].incoming_bytes)
+        if is_stuck and shares_memory(replica):
+            self._stage_prompt(replica)
+        return request
 
     def _begin(self, replica: Replica, request: Request) -> bool:
         if replica.role != "decode" or request.preempted_s is not None:
