@@ -11,7 +11,7 @@ from rackcast.models.parallel.shard import ModelShard
 from rackcast.models.security.terms import Terms
 from rackcast.models.serving import operators
 from rackcast.models.serving.engine.log import Stretches
-from rackcast.models.serving.pricing import LONGEST_PROMPT, SHORT_CONTEXT, Pricer
+from rackcast.models.serving.pricing import LONGEST_PROMPT, OVERLAPPED_PROMPT_TOKENS, SHORT_CONTEXT, Pricer
 from rackcast.models.serving.work import HBM_BYTES, LINK_BYTES, Curve, Table, seconds
 from rackcast.models.specs.scenario import Scenario
 
@@ -32,6 +32,7 @@ class IterationCosts:
         self.prefill_floor_s = float(self.seconds(work.prefill_floor)[0])
         self.pair_s = self._listed_s(work.pair)
         self.shared_s = self._listed_s(work.shared) if work.shared else []
+        self._unsplit_s = [self._listed_s(curve) for curve in work.unsplit]
         # The least that an iteration with a prompt lasts: the host launches it while the GPU runs it.
         each_s = np.array([fit.launch_s + Terms.of(pricer.scenario).launch_added_s, fit.routing_s])
         self.launch_s = work.launched.filled(each_s @ work.launched.table)
@@ -57,6 +58,9 @@ class IterationCosts:
         )
         if work.shared:
             each += work.shared.at(run.all_tokens)
+        if work.unsplit:
+            is_whole = (run.prefill_attention_s > 0) & (run.tokens < OVERLAPPED_PROMPT_TOKENS)
+            each += (work.unsplit[0].at(run.tokens) + work.unsplit[1].at(run.all_tokens)) * is_whole
         return each * run.iterations
 
     @cached_property
@@ -77,6 +81,12 @@ class IterationCosts:
     def chunk_attention_s(self, computed: int, tokens: int) -> float:
         return tokens * (computed + tokens / 2) * self.pair_s[min(computed + tokens, LONGEST_PROMPT)]
 
+    def unsplit_s(self, tokens: int, all_tokens: int) -> float:
+        """For a step with a prompt. The tables split a batch as early as one that only decodes is split."""
+        if not self._unsplit_s or tokens >= OVERLAPPED_PROMPT_TOKENS:
+            return 0.0
+        return self._unsplit_s[0][tokens] + self._unsplit_s[1][all_tokens]
+
     def decode_s(self, sequences: int, context_tokens: float) -> float:
         """A step in which each attention group has so many requests, and so many tokens in its cache."""
         tokens = sequences * self.shard.verified_tokens
@@ -93,7 +103,7 @@ class IterationCosts:
             is_last = start + size == tokens
             step_s = self.by_tokens_s[size] + self.chunk_attention_s(start, size) + self.prefill_floor_s
             step_s += self.by_emitted_s[is_last] + (self.shared_s[size] if self.shared_s else 0.0)
-            step_s = max(step_s, self.launch_s[size])
+            step_s = max(step_s + self.unsplit_s(size, size), self.launch_s[size])
             total_s += step_s if start == 0 else self.slowest_stage_s(step_s, is_last)
         return total_s
 

@@ -27,7 +27,7 @@ SHORT_CONTEXT, LONG_CONTEXT = 512, 8192
 # Beyond this length, prefill attention costs the same for each query-key pair.
 LONGEST_PROMPT = 16_384
 # vLLM splits a group's step in two from so many tokens.
-OVERLAPPED_TOKENS = 32
+OVERLAPPED_TOKENS, OVERLAPPED_PROMPT_TOKENS = 32, 512
 # For each layer of a graph in pieces: the piece, and the attention kernel and cache write between two.
 PIECEWISE_LAUNCHES = 3
 
@@ -205,9 +205,14 @@ class Pricer:
         layers, shared = self._layers(shard), self._shared(shard) if shard.attention_dp > 1 else None
         head, (decodes, context) = self._head(shard, sequences), self._decoding(shard, sequences)
         pair, floor = self._prefilling(shard, lengths)
+        unsplit: list[Curve] = []
         if shared and shard.two_batch_overlap:
             attending = Curve(sequences, decodes + context * sequences * self.context_tokens)
-            layers, shared = self._overlapped(layers, shared, attending)
+            whole = layers, shared
+            layers, shared = split = self._overlapped(layers, shared, attending)
+            unsplit = [
+                replace(one, table=one.table - two.table) for one, two in zip(whole, split, strict=True)
+            ]
         if shard.draft and (draft := draft_shard(shard)):
             # The draft's first pass is over all of the step's tokens, and each later one over one a request.
             guesses, own = shard.draft.tokens, self._layers(draft)
@@ -243,6 +248,7 @@ class Pricer:
             pair=Curve(lengths, pair),
             prefill_floor=floor,
             shared=shared,
+            unsplit=unsplit,
             launched=self._launched(
                 layers, floor[w.LAUNCHES, 0] + (shared.table[w.LAUNCHES, 0] if shared else 0)
             ),

@@ -83,4 +83,5 @@ class IterationTables:
     pair: Curve  # for each query-key pair of a prefill, by the prompt's length so far
     prefill_floor: Table  # one column
     shared: Curve | None  # by the tokens of all groups, if there are several
+    unsplit: list[Curve]  # under two-batch overlap: what to add to `by_tokens` and `shared` to undo it
     launched: Curve  # by tokens: the kernels and the layers of experts that the host launches for a prompt

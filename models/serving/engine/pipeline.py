@@ -60,10 +60,11 @@ def _pass_together(groups: list[Replica], parts: tuple[Microbatch, ...]) -> tupl
     (first_s, growth_s), holds_for = _longest(
         [_pass(group, part) for group, part in zip(groups, parts, strict=True) if part.tokens]
     )
+    tokens = [part.tokens for part in parts]
     if costs.shared_s:
-        first_s += costs.shared_s[sum([part.tokens for part in parts])]
+        first_s += costs.shared_s[sum(tokens)]
     if any(part.prefill_attention_s for part in parts):
-        first_s = max(first_s, costs.launch_s[max([part.tokens for part in parts])])
+        first_s = max(first_s + costs.unsplit_s(max(tokens), sum(tokens)), costs.launch_s[max(tokens)])
     return (first_s, growth_s), holds_for
 
 

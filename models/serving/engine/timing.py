@@ -74,7 +74,8 @@ def time_together(team: list[Replica]) -> int:
     all_tokens = sum([group.tokens for group in team])
     first_s += costs.shared_s[all_tokens]
     if any(group.chunks for group in team):
-        first_s = max(first_s, costs.launch_s[max([group.tokens for group in team])])
+        tokens = max([group.tokens for group in team])
+        first_s = max(first_s + costs.unsplit_s(tokens, all_tokens), costs.launch_s[tokens])
     step, stall = (first_s, growth_s), (0.0, 0.0)
     if streaming := [group for group in team if group.stream_bytes]:
         slowest = max(streaming, key=lambda group: (group.stream_s, group.stream_bytes))

@@ -1,5 +1,7 @@
 """Features on shared GPUs, under offloading, and with each other."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,20 @@ def test_pools_whose_weights_do_not_fit_together_take_turns(ran, engine):
     assert {move.replica for move in moves(run, "wake")} == {0, 1}
 
 
+def test_a_computed_prompt_gives_way_to_an_older_chat_that_its_promise_keeps_out(ran, table):
+    def chatted(pause_s):
+        requests = table((0, 100, 2), (0, 1900, 2), (10, 400, 2))
+        requests = replace(requests, pause_s=np.array([np.nan, pause_s, np.nan]))
+        return ran([{"model": "large"}], "host_offload", recorded=requests, reserves_output=True, top=POOLS)
+
+    apart = chatted(100)
+    begun_s = apart.stretches.start_s[apart.stretches.start_s > 10].min()
+    run = chatted(
+        begun_s + 1e-3 - apart.log.finish_s[0]
+    )  # the second turn comes while the third row computes
+    assert np.isfinite(run.log.finish_s).all()
+
+
 def test_among_neighbours_prefill_stays_near_the_decode_pool(toy, table):
     def computed_ahead(policy, gpus):
         run = toy([SMALL], policy, gpus, recorded=table(*[(0, 200, 2000)] * 20), max_sequences=1, top=POOLS)
@@ -108,3 +124,14 @@ def test_groups_leave_crowded_gpus_as_one(ran):
     assert [group.gpus for group in move.cluster.replicas[moved.replica].team] == [range(2, 3), range(3, 4)]
     assert moved.size_bytes == 2 * move.deployments[0].weight_bytes
     assert summarise(move)["tpot_mean_ms"] < 0.8 * summarise(stay)["tpot_mean_ms"]
+
+
+@pytest.mark.parametrize("pp", [1, 2])
+@pytest.mark.parametrize(("tokens", "is_split"), [(200, False), (512, True)])
+def test_a_step_with_a_prompt_is_split_in_two_only_from_512_tokens(ran, table, pp, tokens, is_split):
+    plan, requests = {"plan": {"attention_dp": 2, "pp": pp}}, table((0, tokens, 1), (0, tokens, 1))
+    plain, overlapped = (
+        ran([MOE], gpus=4, recorded=requests, top=plan, token_budget=1024, two_batch_overlap=is_on)
+        for is_on in (False, True)
+    )
+    assert (overlapped.log.first_token_s != pytest.approx(plain.log.first_token_s)) == is_split
