@@ -44,7 +44,7 @@ from_wheel() {
 declare -A jobs
 from_wheel > "$scratch/wheel.log" 2>&1 &
 jobs[wheel]=$!
-check git "rackcast @ git+$url@$(git rev-parse HEAD)" > "$scratch/git.log" 2>&1 &
+check git "git+$url@$(git rev-parse HEAD)" > "$scratch/git.log" 2>&1 &
 jobs[git]=$!
 
 failed=0
