@@ -17,6 +17,7 @@ from rackcast.models.blocks.attention_core import (
     unfused_attention,
 )
 from rackcast.models.blocks.base import (
+    EAGER_ROTATION,
     NOTHING,
     Block,
     Kernels,
@@ -158,7 +159,7 @@ class Attention(Block):
         rotated, gated = 2 * (queries + key_values / 2), model.output_gate * GATE_TENSORS * context
         return (
             block
-            + pointwise(runs, tokens * (rotated + gated), 2 + model.output_gate)
+            + pointwise(runs, tokens * (rotated + gated), 2 + model.output_gate, eager=EAGER_ROTATION)
             + self.core_kernels(runs)
         )
 

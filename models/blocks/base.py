@@ -22,6 +22,9 @@ BACKWARD_TRAFFIC = 1.5  # a backward kernel reads the gradient and the saved inp
 NOTHING = KernelCost()
 NF4_BYTES = 4.127 / 8  # with its doubly quantised scales (Dettmers et al., 2023)
 UNPACKING_PASSES = 2  # assumed: bitsandbytes looks up each weight, at half the memory's rate
+# Counted from PyTorch's eager kernels, which move 3 times a fused dense layer's bytes: 3.8 times in a norm
+# with its residual, 8 in a norm alone, 5 in a rotation, 1.8 in a gated activation and 2.2 in routing.
+EAGER_NORMS, EAGER_NORM, EAGER_ROTATION, EAGER_ACTIVATION, EAGER_ROUTING = 1.4, 3.5, 2.0, 0.4, 0.6
 AUTOCAST_BYTES = 6  # an fp32 value read, and a 16-bit one written
 
 
@@ -178,9 +181,14 @@ class Block(ABC):
         return 0.0
 
 
-def pointwise(runs: Runs, elements: Array, launches: Values, passes: Values | None = None) -> Kernels:
-    """Memory-bound work whose fused forward pass moves `elements` 16-bit values."""
-    unfused = np.where(runs.software.is_fused, 1.0, runs.shared.eager_passes)
+def pointwise(
+    runs: Runs, elements: Array, launches: Values, passes: Values | None = None, eager: float = 1.0
+) -> Kernels:
+    """Memory-bound work whose fused forward pass moves `elements` 16-bit values.
+
+    `eager` is what it adds without fusion, over what a dense layer's mean kernel does.
+    """
+    unfused = np.where(runs.software.is_fused, 1.0, 1 + eager * (runs.shared.eager_passes - 1))
     passes = runs.profile.elementwise_passes if passes is None else passes
     forward = kernels.elementwise(runs.device, elements * HALF_BYTES * passes * unfused, launches)
     return Kernels(elementwise=forward, elementwise_backward=forward * BACKWARD_TRAFFIC)

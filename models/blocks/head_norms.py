@@ -1,7 +1,7 @@
 """Norms of the queries and the keys, in training. Serving engines fuse them with the rotary embedding."""
 
 from rackcast.models.blocks.attention import BLOCK as ATTENTION
-from rackcast.models.blocks.base import Block, Kernels, ModelShape, Saved, pointwise
+from rackcast.models.blocks.base import EAGER_NORM, Block, Kernels, ModelShape, Saved, pointwise
 from rackcast.models.columns import Array, Values
 from rackcast.models.kernels import HALF_BYTES
 from rackcast.models.parallel.runs import Runs
@@ -20,7 +20,7 @@ class HeadNorms(Block):
         return model.qk_norm * ATTENTION.is_in(model)
 
     def kernels(self, runs: Runs) -> Kernels:
-        return pointwise(runs, 2 * _elements(runs), 2)
+        return pointwise(runs, 2 * _elements(runs), 2, eager=EAGER_NORM)
 
     def saved(self, runs: Runs) -> Saved:
         """Unfused, a norm keeps its input in fp32, and its output before the scale."""

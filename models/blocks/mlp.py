@@ -4,6 +4,7 @@ import numpy as np
 
 from rackcast.models import kernels
 from rackcast.models.blocks.base import (
+    EAGER_ACTIVATION,
     Block,
     Kernels,
     ModelShape,
@@ -29,7 +30,7 @@ def mlp_kernels(
     matrices = runs.model.mlp_matrices
     up = linear(runs, tokens, hidden, (matrices - 1) * width, groups=experts, cast_shares=(own_share, 1.0))
     down = linear(runs, tokens, width, hidden, groups=experts, cast_shares=(1.0, own_share))
-    return up + pointwise(runs, experts * tokens * matrices * width, 1) + down
+    return up + pointwise(runs, experts * tokens * matrices * width, 1, eager=EAGER_ACTIVATION) + down
 
 
 def mlp_saved(runs: Runs, inner_elements: Array) -> Saved:

@@ -6,6 +6,7 @@ import numpy as np
 
 from rackcast.models import kernels
 from rackcast.models.blocks.base import (
+    EAGER_ROUTING,
     Block,
     Kernels,
     ModelShape,
@@ -184,7 +185,9 @@ class Moe(Block):
         grouped["weight_gradient"] *= ~runs.workload.has_adapters
         router = linear(runs, runs.tokens / plan.tp, model.hidden, model.experts, half_precision=True)
         moved = 2 * _sorted_copies(runs) * routed * plan.etp * hidden
-        routing = pointwise(runs, moved, TRAINING_ROUTING_LAUNCHES, runs.shared.routing_passes)
+        routing = pointwise(
+            runs, moved, TRAINING_ROUTING_LAUNCHES, runs.shared.routing_passes, eager=EAGER_ROUTING
+        )
         if in_any_row(model.expert_bias):
             routing += _biases(runs, routed * plan.etp * hidden, local_experts * launches) * model.expert_bias
         block = (replace(experts, **grouped) + routing).of_mean_gpu(1 / imbalance(runs)) + router

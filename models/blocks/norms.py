@@ -3,7 +3,7 @@
 import numpy as np
 
 from rackcast.models import kernels
-from rackcast.models.blocks.base import Block, Kernels, Saved, pointwise
+from rackcast.models.blocks.base import EAGER_NORMS, Block, Kernels, Saved, pointwise
 from rackcast.models.columns import Array
 from rackcast.models.kernels import HALF_BYTES, Device, KernelCost
 from rackcast.models.parallel.runs import Runs
@@ -19,7 +19,9 @@ class Norms(Block):
     place, layer_kinds, served_all_reduces, module = 0, kinds_of_size(2), 0, "layernorm"
 
     def kernels(self, runs: Runs) -> Kernels:
-        norms = pointwise(runs, 2 * TRAINING_TENSORS * runs.residual_tokens * runs.model.hidden, 4)
+        norms = pointwise(
+            runs, 2 * TRAINING_TENSORS * runs.residual_tokens * runs.model.hidden, 4, eager=EAGER_NORMS
+        )
         if np.all(runs.software.is_fused):
             return norms
         # Each projection returns its own gradient of a norm's output, and TP doesn't split their sums.

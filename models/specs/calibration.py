@@ -95,7 +95,7 @@ class SoftwareRates(Spec):
 class StepRates(Spec):
     """Fitted values that all frameworks share."""
 
-    eager_passes: float = fitted(2, 1, 6, "Elementwise traffic without fusion, over with.")
+    eager_passes: float = fitted(3, 1, 6, "A dense layer's elementwise traffic without fusion, over with.")
     eager_launches: float = fitted(2, 1, 10, "CPU time for a layer without fusion, over with.")
     reordering_passes: float = fitted(1.5, 0.5, 8, "DTensor's copies around collectives, over plain copies.")
     flash2_slowdown: float = fitted(1, 0.5, 2, "Jobs' FlashAttention-2 on newer GPUs, over a benchmark's.")
