@@ -14,8 +14,8 @@ from rackcast.models.specs.plan import CpKind, Offload, Recompute
 from rackcast.models.specs.scenario import Scenario
 
 SELECTIVE, FULL = map(get_args(Recompute).index, ("selective", "full"))
-OFFLOAD_WEIGHTS, OFFLOAD_ACTIVATIONS, OFFLOAD_OPTIMIZER, OFFLOAD_ALL = map(
-    get_args(Offload).index, ("weights", "activations", "optimizer", "all")
+OFFLOAD_WEIGHTS, OFFLOAD_ACTIVATIONS, OFFLOAD_OPTIMIZER = map(
+    get_args(Offload).index, ("weights", "activations", "optimizer")
 )
 PLAIN_SCHEDULE = 0  # the first, which also stands for no pipeline
 AUTO_BUCKET = 0.0

@@ -16,7 +16,7 @@ from rackcast.models.search.candidates import candidates
 from rackcast.models.search.pricing import run_cost
 from rackcast.models.specs.scenario import Scenario
 from rackcast.models.training.evidence import evidence
-from rackcast.models.units import HOUR_S
+from rackcast.models.units import BILLION, HOUR_S
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.output import plain
 from rackcast.pipeline.rl.results import job_of
@@ -25,7 +25,6 @@ from rackcast.pipeline.studies.finetuning.tables import FOUND_JOBS, FOUND_RL_STE
 from rackcast.pipeline.workflow.frames import only_columns
 from rackcast.pipeline.workflow.study import Job, Row, Rows, shards_over, step
 
-BILLION = 1e9
 ONLY_THE_BEST = {"search.top": 1, "search.front_slowdown": 1}
 
 
