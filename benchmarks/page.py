@@ -25,7 +25,7 @@ def beside(row: Cells) -> str:
     if not row["peer_cpu_s"]:
         return row["peer"] and f"{row['peer']}: not run"
     ratio = float(row["peer_cpu_s"]) / float(row["cpu_s"])
-    return f"{row['peer']} {figure(row['peer_cpu_s'], ' s')} ({figure(ratio)} times)"
+    return f"{row['peer']} {figure(row['peer_cpu_s'], ' s')} ({figure(ratio)}x)"
 
 
 def speed(row: Cells) -> dict[str, str]:
@@ -35,7 +35,7 @@ def speed(row: Cells) -> dict[str, str]:
         "Rackcast": figure(row["cpu_s"], " s") or figure(row["wall_s"], " s of wall time"),
         "MiB": figure(row["peak_mib"]),
         "Release": figure(row["release_cpu_s"], " s"),
-        "Peer": beside(row),
+        "Peer, and its time over Rackcast's": beside(row),
         "Target": row["target_s"] and f"{figure(row['target_s'], ' s')}{memory}: {verdict(row)}",
         "Note": row["note"],
     }
