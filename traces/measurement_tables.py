@@ -231,7 +231,7 @@ def layout_of(text: str) -> TableKind | None:
 
 
 def read_measurements(
-    path: Path, *, keep_bad_rows: bool = False, descriptions_only: bool = False
+    path: Path, *, keep_bad_rows: bool = False, descriptions_only: bool = False, more: Sequence[Column] = ()
 ) -> tuple[TableKind, ReadTable]:
     """A user's table of runs, collectives, kernels or models. GPU names become hardware choices.
 
@@ -250,7 +250,7 @@ def read_measurements(
     columns = [
         replace(column, type="text") if column.name in as_text else column for column in layout.columns
     ]
-    table = read_table(path, columns, keep_bad_rows=keep_bad_rows, most_lines=MAX_LINES)
+    table = read_table(path, [*columns, *more], keep_bad_rows=keep_bad_rows, most_lines=MAX_LINES)
     if "gpu" in table.values:
         table.values["gpu"] = table.values["gpu"].map(gpu_choice)
     return layout, table

@@ -73,7 +73,7 @@ def predict(
     config_dir: Path | str | None = None,
 ) -> Result:
     """A summary, and each row's `predictions`. `output` gets the table with those columns added."""
-    from rackcast.pipeline.prediction.keys import key_of
+    from rackcast.pipeline.prediction.keys import key_columns
     from rackcast.pipeline.prediction.rows import PredictionWarning
     from rackcast.traces.measurement_tables import read_measurements
     from rackcast.traces.storage import check_csv_name, write_csv
@@ -88,12 +88,11 @@ def predict(
     if target:
         check_csv_name(target)
         check_output(target)
-    takes_keys = layout.kind not in ("collectives", "kernels")
-    keys = {header: key for header in read.unread if takes_keys and (key := key_of(header))}
-    rows = read.good.assign(**{key: read.cells[header].str.strip() for header, key in keys.items()})
+    if layout.kind not in ("collectives", "kernels") and (keys := key_columns(read)):
+        _, read = read_measurements(source, keep_bad_rows=True, descriptions_only=True, more=keys)
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", PredictionWarning)
-        predicted = _predictions(layout.kind, rows, names).reindex(read.values.index)
+        predicted = _predictions(layout.kind, read.good, names).reindex(read.values.index)
     predicted["error"] = [read.problems.get(line, predicted["error"][line]) for line in predicted.index]
     notes = [str(warning.message) for warning in raised if warning.category is PredictionWarning]
     if target:
@@ -109,7 +108,7 @@ def predict(
     unread = [
         name
         for name in read.unread
-        if name not in (*predicted, *keys) and not name.startswith("predicted_") and "error" not in name
+        if name not in predicted and not name.startswith("predicted_") and "error" not in name
     ]
     if unread:
         notes.append(f"These columns take no part in the predictions: {', '.join(unread)}.")

@@ -53,7 +53,7 @@ def test_a_row_matches_the_estimate_and_bad_rows_keep_their_place(tmp_path):
 
 def test_a_column_named_for_a_key_sets_it(tmp_path):
     header = RUNS.strip() + ", Security ,hardware.power_limit_w,workload\n"
-    cells = ("link_gcm,400", ",", "on,", ',"300,400"')
+    cells = ("link_gcm,400", ",", "on,", '"none,tdisp",')
     rows = [f"h100_sxm,8,llama3_8b,4096,64,2,,{one},ours\n" for one in cells]
     (tmp_path / "runs.csv").write_text(header + "".join(rows))
     result, plan = rackcast.predict(tmp_path / "runs.csv"), ("workload.global_batch=64", "plan.tp=2")
@@ -94,6 +94,17 @@ def test_a_key_that_contradicts_its_row_is_refused(tmp_path, key, cause):
         f"gpu,gpus,model,input_tokens,output_tokens,{key}\nh100_sxm,8,llama3_8b,9,9,2"
     )
     assert cause in rackcast.predict(tmp_path / "runs.csv")["predictions"][0]["error"]
+
+
+def test_a_keys_numbers_are_spelt_as_the_files_others(tmp_path):
+    header = RUNS.strip() + ",Hardware.Power limit W\n"
+    row = "h100_sxm,8,llama3_8b,4096,64,2,,400.5\n"
+    (tmp_path / "plain.csv").write_text(header + row)
+    (tmp_path / "german.csv").write_text(header.replace(",", ";") + row.replace(",", ";").replace(".", ","))
+    (tmp_path / "bad.csv").write_text(header + row.replace("64", "many"))
+    plain, german, bad = (rackcast.predict(tmp_path / f"{name}.csv") for name in ("plain", "german", "bad"))
+    assert german == plain and (plain["predicted"], plain["warnings"]) == (1, [])
+    assert "many" in bad["predictions"][0]["error"]
 
 
 def test_a_models_table_adds_shapes(tmp_path):
