@@ -21,8 +21,8 @@ def facility_fields(scenario: Scenario, mean_power_w: Values, swing_w: Values) -
     gpus, parts = scenario.topology.gpus, bill_of_materials(scenario)
     beside_w = sum(parts[name].power_w for name in RACK_PARTS) / gpus
     return {
-        "capex_usd": capital_usd(scenario),
-        "facility_kw": gpus * facility_w_per_gpu(scenario, mean_power_w) / KILO,
+        "capex_usd": capital_usd(scenario, parts),
+        "facility_kw": gpus * facility_w_per_gpu(scenario, mean_power_w, parts) / KILO,
         "rack_kw": rack_gpus(scenario) * (mean_power_w + beside_w) / KILO,
         "power_swing_kw": gpus * swing_w / KILO,
     }

@@ -1,19 +1,20 @@
 """What an hour of one GPU costs, with its share of the servers, the network and the building."""
 
 from rackcast.models.columns import Values
-from rackcast.models.economics.parts import bill_of_materials
+from rackcast.models.economics.parts import Parts, bill_of_materials
 from rackcast.models.specs.scenario import Scenario
 
 HOURS_PER_YEAR = 365.25 * 24
 
 
-def capital_usd(scenario: Scenario) -> float:
-    return sum(part.usd for part in bill_of_materials(scenario).values())
+def capital_usd(scenario: Scenario, parts: Parts | None = None) -> float:
+    """`parts` is the scenario's bill of materials, where the caller has it."""
+    return sum(part.usd for part in (parts or bill_of_materials(scenario)).values())
 
 
-def facility_w_per_gpu(scenario: Scenario, mean_power_w: Values) -> Values:
+def facility_w_per_gpu(scenario: Scenario, mean_power_w: Values, parts: Parts | None = None) -> Values:
     """Power at the meter, where each GPU itself draws `mean_power_w`."""
-    others_w = sum(part.power_w for part in bill_of_materials(scenario).values())
+    others_w = sum(part.power_w for part in (parts or bill_of_materials(scenario)).values())
     return (mean_power_w + others_w / scenario.topology.gpus) * scenario.cost.pue
 
 
@@ -22,7 +23,7 @@ def gpu_hour_usd(scenario: Scenario, mean_power_w: Values | None = None) -> Valu
     cost = scenario.cost
     if cost.gpu_hour_usd is not None:
         return cost.gpu_hour_usd
-    yearly_share = 1 / cost.lifetime_years + cost.upkeep_share_per_year
-    owning_usd = capital_usd(scenario) / scenario.topology.gpus * yearly_share / HOURS_PER_YEAR
+    parts, yearly_share = bill_of_materials(scenario), 1 / cost.lifetime_years + cost.upkeep_share_per_year
+    owning_usd = capital_usd(scenario, parts) / scenario.topology.gpus * yearly_share / HOURS_PER_YEAR
     power_w = scenario.hardware.limit_w if mean_power_w is None else mean_power_w
-    return owning_usd + facility_w_per_gpu(scenario, power_w) / 1000 * cost.usd_per_kwh
+    return owning_usd + facility_w_per_gpu(scenario, power_w, parts) / 1000 * cost.usd_per_kwh

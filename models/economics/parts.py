@@ -20,6 +20,9 @@ class PartLine:
         return cls(count, count * usd, count * power_w)
 
 
+Parts = dict[str, PartLine]
+
+
 def gpu_usd(scenario: Scenario) -> float:
     gpu, cost = scenario.hardware, scenario.cost
     return (
@@ -38,7 +41,7 @@ def _ports_per_gpu(scenario: Scenario, bytes_per_s: float) -> float:
     return bytes_per_s / (scenario.cost.port_gbps * BYTES_PER_S_PER_GBPS)
 
 
-def _scaleout_parts(scenario: Scenario) -> dict[str, PartLine]:
+def _scaleout_parts(scenario: Scenario) -> Parts:
     cost, wiring = scenario.cost, Wiring.of(scenario)
     radix, plane, ports = wiring.switch_radix, wiring.plane, _ports_per_gpu(scenario, wiring.nic_bytes_per_s)
     planes = ceil(ports) if wiring.gpus > wiring.scaleup_domain else 0  # one domain needs no network
@@ -55,7 +58,7 @@ def _scaleout_parts(scenario: Scenario) -> dict[str, PartLine]:
     }
 
 
-def _scaleup_parts(scenario: Scenario) -> dict[str, PartLine]:
+def _scaleup_parts(scenario: Scenario) -> Parts:
     """One tier of switches is wired in copper. Links to a second tier leave the rack, and need optics."""
     cost, gpu, gpus = scenario.cost, scenario.hardware, scenario.topology.gpus
     domain_gpus = min(scenario.scaleup_domain, gpus)
@@ -72,7 +75,7 @@ def _scaleup_parts(scenario: Scenario) -> dict[str, PartLine]:
     }
 
 
-def bill_of_materials(scenario: Scenario) -> dict[str, PartLine]:
+def bill_of_materials(scenario: Scenario) -> Parts:
     """The GPUs' own power depends on what they run, so it is left out."""
     gpus, cost = scenario.topology.gpus, scenario.cost
     servers = ceil(gpus / scenario.gpus_per_node)

@@ -61,14 +61,17 @@ class _Walk:
         self._to_tighten = {level: Queue(goal.is_promising) for level in families}
         self._to_expand = {level: Queue(goal.is_promising) for level in families}
         self._to_settle = Queue(goal.is_promising)
-        self.tasks = []  # from the root down
-        for level in families:
+
+    def tasks(self) -> list[_Task]:
+        """From the root down."""
+        tasks = []
+        for level, queue in self._to_expand.items():
             below = Level(level + 1)
-            self.tasks += [
+            tasks += [
                 _Task(self._to_tighten[level], partial(self._tighten, level), _each(1)),
-                _Task(self._to_expand[level], partial(self._expand, below), partial(space.fan_out, below)),
+                _Task(queue, partial(self._expand, below), partial(self._space.fan_out, below)),
             ]
-        self.tasks.append(_Task(self._to_settle, self._settle, _each(SETTLE_WEIGHT), is_patient=True))
+        return [*tasks, _Task(self._to_settle, self._settle, _each(SETTLE_WEIGHT), is_patient=True)]
 
     def add(self, level: Level, plans: Plans) -> None:
         for start in range(0, len(plans), CHUNK_ROWS):
@@ -96,10 +99,15 @@ def _run(task: _Task, rows: int) -> int:
 def walk(space: Space, goal: Goal, progress: Progress | None = None) -> None:
     state = _Walk(space, goal)
     state.add(Level.LAYOUT, space.layouts)
+    tasks = state.tasks()
     # One dive to the bottom first, so that there is a plan to compare the rest with.
-    done, share = sum(_run(task, CHUNK_ROWS // 4) for task in state.tasks), 0.0
-    while waiting := [task for task in state.tasks if task.queue]:
-        done += _run(min(waiting, key=_Task.turn), CHUNK_ROWS)
+    done, share = sum(_run(task, CHUNK_ROWS // 4) for task in tasks), 0.0
+    # That dive is blind to the cost of replication. A second starts from the first full chunk that knows it.
+    replicating, *second_dive = tasks[2 * Level.REPLICATION - 1 :]
+    while waiting := [task for task in tasks if task.queue]:
+        done += _run(next_task := min(waiting, key=_Task.turn), CHUNK_ROWS)
+        while next_task is replicating and second_dive:
+            done += _run(second_dive.pop(0), CHUNK_ROWS // 16)
         if progress:
             share = max(share, done / max(done + sum(len(task.queue) for task in waiting), 1))
             progress(share)

@@ -179,9 +179,14 @@ def fit_runs(
     return _fit(_MEMORY, rows[has_memory], list(runs[has_memory]), timed, leaves_only)
 
 
+def built_runs(rows: pd.DataFrame, names: Names) -> "pd.Series[Any]":
+    """The `TrainingRow` of each row that can run."""
+    return pd.Series(each_row(rows, lambda row: run_of(row, names))[0], dtype=object)
+
+
 def fit_software(
     rows: pd.DataFrame, names: Names, start: SoftwareFit, leaves_only: bool = False
 ) -> SoftwareFit:
     """Kernel and network rates come from the calibration in `names`."""
-    built, _ = each_row(rows, lambda row: run_of(row, names))
-    return fit_runs(rows.loc[list(built)], pd.Series(built, dtype=object), start, leaves_only)
+    runs = built_runs(rows, names)
+    return fit_runs(rows.loc[runs.index], runs, start, leaves_only)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rackcast.pipeline.figures.charts import draws
 from rackcast.pipeline.figures.style import BLUE, GREY, ORANGE
-from rackcast.pipeline.studies.new_source.trials import TRIALS, NewSourceParams, sources, try_source
+from rackcast.pipeline.studies.new_source.trials import TRIALS, NewSourceParams, sources, try_sources
 from rackcast.pipeline.workflow.study import Finding, Section, Step, Study, Tables
 
 
@@ -52,7 +52,7 @@ STUDY = Study(
             "Published sources, each as an unseen cluster",
             "The software fit is redone without a source, then calibrated to a few of that source's runs.",
             steps=(
-                Step("trials", "validate", try_source, (TRIALS,), shards=sources, uses=("params", "seed")),
+                Step("trials", "validate", try_sources, (TRIALS,), shards=sources, uses=("params", "seed")),
             ),
             figures=(unseen_clusters,),
             findings=findings,

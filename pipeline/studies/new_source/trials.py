@@ -9,7 +9,7 @@ from pydantic import Field
 
 from rackcast.models.specs.base import Count, Spec
 from rackcast.models.specs.calibration import SoftwareFit
-from rackcast.pipeline.calibration.software import fit_software
+from rackcast.pipeline.calibration.software import built_runs, fit_runs, fit_software
 from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.prediction.rows import Names
 from rackcast.pipeline.prediction.training import predict_training
@@ -17,6 +17,8 @@ from rackcast.pipeline.workflow.study import Job, Rows, Shard, Table
 from rackcast.traces import measured
 
 FEWEST_LEFT_OUT = 2
+# A job takes as long to look up the runs' models and frameworks as to try two sources.
+SOURCES_PER_SHARD = 6
 TRIALS = Table(
     "trials",
     "Mean error in step time on a cluster's other runs, before and after a fit to a few drawn at random.",
@@ -45,7 +47,9 @@ def _clusters(rows: pd.DataFrame, params: NewSourceParams) -> pd.DataFrame:
 
 
 def sources(experiment: Experiment) -> list[Shard]:
-    return [Shard(name) for name in sorted(set(_clusters(timed_runs(), experiment.params)["source_id"]))]
+    names = sorted(set(_clusters(timed_runs(), experiment.params)["source_id"]))
+    starts = range(0, len(names), SOURCES_PER_SHARD)
+    return [Shard(names[at], {"sources": names[at : at + SOURCES_PER_SHARD]}) for at in starts]
 
 
 def _with(software: SoftwareFit) -> Names:
@@ -75,14 +79,13 @@ def trials(
         }
 
 
-def try_source(job: Job) -> dict[str, Rows]:
-    rows, params = timed_runs(), job.experiment.params
-    is_own = rows["source_id"] == job.name
-    unseen = fit_software(rows[~is_own], _with(SoftwareFit()), SoftwareFit())
-    return {
-        TRIALS.name: [
-            {"source_id": job.name, "gpu": gpu, **trial}
-            for gpu, cluster in _clusters(rows[is_own], params).groupby("gpu")
-            for trial in trials(cluster, unseen, params, job.experiment.seed)
-        ]
-    }
+def try_sources(job: Job) -> dict[str, Rows]:
+    rows, params, found = timed_runs(), job.experiment.params, []
+    runs = built_runs(rows, _with(SoftwareFit()))
+    for source in job.args["sources"]:
+        others = rows[rows.index.isin(runs.index) & (rows["source_id"] != source)]
+        unseen = fit_runs(others, runs[others.index], SoftwareFit())
+        for gpu, cluster in _clusters(rows[rows["source_id"] == source], params).groupby("gpu"):
+            draws = trials(cluster, unseen, params, job.experiment.seed)
+            found += [{"source_id": source, "gpu": gpu, **trial} for trial in draws]
+    return {TRIALS.name: found}

@@ -13,7 +13,7 @@ from rackcast.pipeline.studies.sweep.tables import axis_columns
 from rackcast.pipeline.workflow.study import Shard
 
 # Several seconds of work each, since a job takes about one to start.
-POINTS_PER_SHARD = {"estimate": 2500, "search": 4, "simulate": 4}
+POINTS_PER_SHARD = {"estimate": 5000, "search": 4, "simulate": 4}
 MAX_SHARDS = 10_000
 
 
@@ -22,7 +22,7 @@ class SweepParams(Spec):
         "estimate", description="What answers at each point. After `search`, the best plan is estimated."
     )
     points_per_shard: Count | None = Field(
-        None, description="The most points in a job; null takes 2500 estimates or 4 others."
+        None, description="The most points in a job; null takes 5000 estimates or 4 others."
     )
 
 

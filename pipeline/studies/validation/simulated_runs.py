@@ -8,7 +8,7 @@ from rackcast.pipeline.config.experiment import Experiment
 from rackcast.pipeline.workflow.study import Job, Shard, Table
 
 AGREEMENT = 0.05
-SHARDS = 4
+SHARDS = 2
 HOPPER = ("h100", "h200")
 
 _TIMES = {"measured_s": float, "analytical_s": float, "simulated_s": float, "difference": float}
