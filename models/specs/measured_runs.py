@@ -34,6 +34,13 @@ class MeasuredRuns(Spec):
     log_errors: dict[str, tuple[float | None, ...]] = Field(default_factory=dict)
     spreads: dict[str, Spread] = Field(default_factory=dict)
 
+    def __eq__(self, other: object) -> bool:
+        """Pydantic would also compare the cached arrays, which have no one truth value."""
+        names = type(self).model_fields
+        return type(other) is type(self) and all(
+            getattr(self, name) == getattr(other, name) for name in names
+        )
+
     @cached_property
     def trait_columns(self) -> dict[str, NDArray[Any]]:
         return {name: np.array(values) for name, values in self.traits.items()}

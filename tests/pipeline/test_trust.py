@@ -7,6 +7,7 @@ import pytest
 import rackcast
 from rackcast.models.nearest import Nearest, Trait
 from rackcast.pipeline.calibration.trust import fit_measured_runs, fit_odds
+from rackcast.pipeline.prediction.rows import Names
 from rackcast.traces import measured
 
 MEASURED_JOB = (
@@ -135,3 +136,9 @@ def test_the_odds_fit_recovers_its_steepness():
     fill = random.uniform(0.6, 1.4, 5000)
     fitted = random.random(5000) < 1 / (1 + fill**25)
     assert fit_odds(fill, fitted, np.ones(5000)).steepness == pytest.approx(25, rel=0.15)
+
+
+def test_calibrations_that_have_judged_an_answer_can_still_be_compared():
+    one, other = (Names().calibration.trust.serving.model_copy(deep=True) for _ in range(2))
+    assert len(one.weights) == len(other.weights) > 1
+    assert one == other != other.model_copy(update={"sources": other.sources[1:]})
