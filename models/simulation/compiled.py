@@ -22,10 +22,15 @@ def called(function: Function) -> Function:
     return cast(Function, register_jitable(**OPTIONS | {"forceinline": False})(function))
 
 
+def inlined(function: Function) -> Function:
+    """For a function with one caller and many callees, all of which `called` would build once more."""
+    return cast(Function, numba.njit(inline="always", **OPTIONS)(function))
+
+
 def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and keep it on disk with all that it calls.
 
     Numba checks a cached function against its own file only. Caching the callees too would mix old code
     with new after an update.
     """
-    return cast(Function, numba.njit(cache=True, **OPTIONS)(function))
+    return cast(Function, numba.njit(cache=True, no_cfunc_wrapper=True, **OPTIONS)(function))

@@ -16,7 +16,7 @@ from rackcast.models.serving.compiled.state import (
 )
 from rackcast.models.serving.engine.events import TRANSFER_END
 from rackcast.models.serving.tiers.links import SAME_TIME_S
-from rackcast.models.simulation.compiled import called
+from rackcast.models.simulation.compiled import called, inlined
 
 _fill = called(fill)
 
@@ -43,7 +43,7 @@ def copy(state: State, wires: Wires, source: Record) -> None:
     post(state, run.now_s + latency_s, TRANSFER_END, BEGIN_COPY, source.index)
 
 
-@called
+@inlined
 def begin(state: State, wires: Wires, source: Record) -> None:
     run = state.run[0]
     _advance(run, wires)
@@ -54,7 +54,7 @@ def begin(state: State, wires: Wires, source: Record) -> None:
     refresh(state, wires, False)
 
 
-@called
+@inlined
 def end(state: State, wires: Wires, first: int) -> bool:
     """Returns whether that leg's copy has arrived."""
     run, going = state.run[0], 0

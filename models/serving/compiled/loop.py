@@ -20,7 +20,7 @@ from rackcast.models.serving.compiled.state import (
     wake,
 )
 from rackcast.models.serving.engine.events import IDLE_TICKS, STUCK_TICKS, TICK, TICK_S
-from rackcast.models.simulation.compiled import called, entry_point
+from rackcast.models.simulation.compiled import called, entry_point, inlined
 
 
 @entry_point
@@ -46,16 +46,15 @@ def advance(state: State, wires: Wires, until_s: float) -> None:
                 stretch.start(state, replica)
 
 
-@called
+@inlined
 def _act(state: State, wires: Wires, order: int, action: int, subject: int) -> None:
     run = state.run[0]
     if action == END_STRETCH:
         replica = state.replicas[subject]
         if order == replica.end_order:  # and was not cut
-            requests = stretch.commit(state, replica, replica.rounds, replica.rounds - 1)
+            requests = stretch.end(state, replica)
             if requests:
                 routing.finished(state, wires, replica, requests)
-            replica.iterating = False
             routing.join(state, wires, replica)
     elif action == SEND:
         routing.send(state, wires, subject)
@@ -73,7 +72,7 @@ def _act(state: State, wires: Wires, order: int, action: int, subject: int) -> N
         _tick(state)
 
 
-@called
+@inlined
 def _tick(state: State) -> None:
     run, has_load = state.run[0], False
     for index in state.by_gpu:

@@ -18,10 +18,10 @@ from rackcast.models.serving.compiled.state import (
     wake,
 )
 from rackcast.models.serving.engine.events import ARRIVAL
-from rackcast.models.simulation.compiled import called
+from rackcast.models.simulation.compiled import called, inlined
 
 
-@called
+@inlined
 def send(state: State, wires: Wires, clients: int) -> None:
     """Route the next request of so many clients or, in an open loop, all that are due."""
     run = state.run[0]
@@ -71,7 +71,7 @@ def finished(state: State, wires: Wires, replica: Record, requests: int) -> None
         post(state, run.now_s, ARRIVAL, SEND, requests)
 
 
-@called
+@inlined
 def post_copy(state: State, wires: Wires, index: int) -> None:
     prompt = index + state.run[0].requests
     source = state.replicas[state.requests[prompt].replica]
@@ -80,7 +80,7 @@ def post_copy(state: State, wires: Wires, index: int) -> None:
         links.copy(state, wires, source)
 
 
-@called
+@inlined
 def arrived(state: State, wires: Wires, source: Record) -> Record:
     """Returns the replica that now has the KV."""
     run, prompt = state.run[0], pop_left(state.requests, source, POSTED)

@@ -20,10 +20,10 @@ from rackcast.models.serving.compiled.state import (
 )
 from rackcast.models.serving.engine.events import TRANSFER_END
 from rackcast.models.serving.engine.scheduler import MOST_RESERVED_TOKENS
-from rackcast.models.simulation.compiled import called
+from rackcast.models.simulation.compiled import called, inlined
 
 
-@called
+@inlined
 def form_batch(state: State, replica: Record) -> bool:
     replica.blocked, replica.tokens, replica.decodes = False, 0, 0
     has_prompts = replica.first[WAITING] != NONE or replica.prefilling != NONE
@@ -150,17 +150,13 @@ def release(replica: Record, request: Record, tokens: int) -> None:
 
 
 @called
-def complete(state: State, replica: Record, iterations: int, end_s: float) -> int:
-    """Returns how many requests have had their last token."""
+def complete(state: State, replica: Record, end_s: float) -> int:
     finished = 0
-    if replica.decodes:
-        replica.step += iterations
-        replica.context_tokens += iterations * replica.decodes
-        while replica.batch and batch.last_step(batch.soonest(state, replica)) <= replica.step:
-            request = batch.soonest(state, replica)
-            batch.remove(state, replica, replica.batch - 1)
-            finish(replica, request, end_s)
-            finished += 1
+    while replica.batch and batch.last_step(batch.soonest(state, replica)) <= replica.step:
+        request = batch.soonest(state, replica)
+        batch.remove(state, replica, replica.batch - 1)
+        finish(replica, request, end_s)
+        finished += 1
     for at in range(replica.chunks):
         index = state.chunks[replica.index, at]
         request = state.requests[index]

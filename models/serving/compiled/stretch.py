@@ -18,10 +18,10 @@ from rackcast.models.serving.compiled.state import (
 )
 from rackcast.models.serving.engine.events import ITERATION_END
 from rackcast.models.serving.pricing import LONGEST_PROMPT
-from rackcast.models.simulation.compiled import called
+from rackcast.models.simulation.compiled import called, inlined
 
 
-@called
+@inlined
 def start(state: State, replica: Record) -> None:
     if not form_batch(state, replica):
         return
@@ -85,20 +85,20 @@ def cut(state: State, replica: Record) -> None:
         replica.end_order = post(state, end_s, ITERATION_END, END_STRETCH, replica.index)
 
 
-@called
+@inlined
 def catch_up(state: State, replica: Record) -> None:
     now_s = state.run[0].now_s
     ended = _rounds_begun(replica, now_s) - 1
     if ended:
-        commit(state, replica, ended, ended)
+        record(state, replica, ended, ended)
         replica.start_s = min(_time_after(replica, ended), now_s)
         replica.first_s += ended * replica.growth_s
         replica.rounds -= ended
 
 
 @called
-def commit(state: State, replica: Record, rounds: int, begun: int) -> int:
-    """Returns how many requests have had their last token."""
+def record(state: State, replica: Record, rounds: int, begun: int) -> None:
+    """Log `rounds` as ended, and take the blocks of the `begun` that followed the first."""
     run = state.run[0]
     row, run.has_worked = state.rows[run.rows], True
     run.rows += 1
@@ -107,4 +107,14 @@ def commit(state: State, replica: Record, rounds: int, begun: int) -> int:
     row.start_s, row.end_s = replica.start_s, _time_after(replica, rounds)
     row.prefill_attention_s, row.busy_s = replica.prefill_attention_s, _busy_s(replica, rounds)
     batch.resize(replica, batch.later_blocks(state, replica, begun))
-    return complete(state, replica, rounds, row.end_s)
+    if replica.decodes:
+        replica.step += rounds
+        replica.context_tokens += rounds * replica.decodes
+
+
+@inlined
+def end(state: State, replica: Record) -> int:
+    """Returns how many requests have had their last token."""
+    record(state, replica, replica.rounds, replica.rounds - 1)
+    replica.iterating = False
+    return complete(state, replica, _time_after(replica, replica.rounds))

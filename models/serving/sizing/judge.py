@@ -1,5 +1,6 @@
 """Whether a fleet serves a draw of the traffic. Each is run at most once, and not at all if that is known."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -48,6 +49,7 @@ class Judge:
         self._fleets: dict[Key, Fleet] = {}
         self._outcomes: dict[Key, dict[int, Outcome]] = {}
         self._first_runs: dict[Key, ServingRun] = {}  # of whole fleets that passed
+        self._failures = Counter[Key]()  # by draw and services, on any number of GPUs
 
     def worst(self, fleet: Fleet) -> Outcome | None:
         return min(self._outcomes.get(fleet.key, {}).values(), key=lambda one: one.attainment, default=None)
@@ -77,7 +79,8 @@ class Judge:
         """Why it fails on one of `draws`, or is known to on one of `screened`, which include those."""
         known = self._known(fleet)
         if not self.rules_out(fleet, screened):
-            unknown = (draw for draw in draws if draw not in known and not self._follows(fleet, draw))
+            hardest_first = sorted(draws, key=lambda draw: -self._failures[draw, *fleet.services])
+            unknown = (draw for draw in hardest_first if draw not in known and not self._follows(fleet, draw))
             any(self._run(fleet, draw).cause for draw in unknown)
         return next((known[draw].cause for draw in screened if draw in known and known[draw].cause), None)
 
@@ -95,6 +98,7 @@ class Judge:
     def _run(self, fleet: Fleet, draw: int) -> Outcome:
         run = prepare(fleet.scenario, OfferedLoad(fleet.services, fleet.draws[draw]))
         self._known(fleet)[draw] = outcome = outcome_of(run, self._target)
+        self._failures[draw, *fleet.services] += outcome.cause not in (None, "weights")
         if fleet.is_whole and not draw and not outcome.cause:
             self._first_runs[fleet.key] = run
         return outcome

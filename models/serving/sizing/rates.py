@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import pdtr
 
 from rackcast.models.serving.run import ServingRun
 from rackcast.models.serving.sizing.demand import Demand
@@ -34,6 +33,12 @@ class Need:
     mean: float  # for the mean load, with nothing to spare
     guess: float  # with room for bursts
     limit: str  # what keeps a replica from serving more
+
+
+def _poisson_cdf(means: Values) -> Values:
+    """A row for each count from zero. SciPy's takes longer to import than most searches take."""
+    ratios = means / np.arange(1, MOST_PROMPTS_IN_STEP)[:, None]
+    return np.cumsum(np.cumprod(np.vstack([np.exp(-means), ratios]), axis=0), axis=0)
 
 
 class Rates:
@@ -108,8 +113,7 @@ class Rates:
         """What a step gains on average when each group takes in so many prompts, at random."""
         costs, groups, new_tokens = self._costs, self.shard.attention_dp, self.demand.new_tokens
         share = -np.expm1(-groups * prompts)  # of the steps
-        counts = np.arange(MOST_PROMPTS_IN_STEP)[:, None]
-        busiest = np.maximum((1 - pdtr(counts, prompts) ** groups).sum(axis=0), prompts) / share
+        busiest = np.maximum((1 - _poisson_cdf(prompts) ** groups).sum(axis=0), prompts) / share
         mixed_s, mixed_tokens = (
             (decode_s, batch * self.shard.verified_tokens)
             if self._deployment.mixes_batches
