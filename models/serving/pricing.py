@@ -123,6 +123,8 @@ class Pricer:
         table = self._rows(w.EXPERT, cost, is_unpacked=self._is_unpacked(shard, "experts"))
         table[w.GROUPED] = cost.flops / self.device.peak_flops_per_s(shard.arithmetic_bytes(self.device))
         table[w.EXPERT_LAYERS] = shard.model.moe_layers
+        if shard.precision == "mxfp4" and self._is_unpacked(shard, "experts"):
+            table[w.MXFP4_LAYERS] = shard.model.moe_layers
         return table
 
     def _layers(self, shard: ModelShard) -> Curve:

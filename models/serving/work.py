@@ -30,10 +30,11 @@ COEFFICIENTS = (
     "group_sync_s",
     "planning_s",
     "narrow_cache_scale",
+    "mxfp4_layer_s",
 )
 DENSE, EXPERT, ATTENTION, KERNEL_FLOOR, UNPACKED, COLLECTIVE_LATENCY = range(6)
 ITERATIONS, SEQUENCES, GUESSES, GROUPED, EXPERT_LAYERS, CASTS, PADDING, GROUP_SYNCS = range(6, 14)
-PLANNING, NARROW_CACHE = range(14, len(COEFFICIENTS))
+PLANNING, NARROW_CACHE, MXFP4_LAYERS = range(14, len(COEFFICIENTS))
 ROWS = len(COEFFICIENTS) + 10
 # Seconds that no fitted value scales, then what draws power, then what the host launches.
 STREAMING_S, OVERHEAD_S, THROTTLE_S, HIDDEN_S, COMPUTE_S, MEMORY_S, FLOPS, HBM_BYTES, LINK_BYTES, LAUNCHES = (

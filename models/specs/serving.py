@@ -342,6 +342,8 @@ class EngineFit(Spec):
     """What groups of uneven size add to the experts' GEMMs, as a share of their arithmetic."""
     expert_layer_s: float = Field(1e-5, ge=5e-7, le=2e-4)
     """GPU time that the small kernels around a layer's experts add."""
+    mxfp4_layer_s: float = Field(1e-5, ge=5e-7, le=2e-4)
+    """What Triton's routing and matrix kernels add to that, where a GPU must unpack MXFP4 experts."""
     group_sync_s: float = Field(5e-5, ge=2e-6, le=1e-3)
     """What attention groups lose at each layer of experts: padding, copies and waiting for the last."""
     cast_scale: float = Field(0.6, ge=0.05, le=2.0, json_schema_extra=BY_ENGINE)
