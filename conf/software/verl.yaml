@@ -15,6 +15,6 @@ limits:
   source: verl 0.9.1
   axes: [cp]
   zero_stage: [2, 3]
-  offload: [none, activations, optimizer, activations+optimizer]
+  offload: [none, activations]  # its optimizer state is in HBM for the whole of an update
   cp_kind: [ulysses]
   adapters: [lora]

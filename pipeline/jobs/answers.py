@@ -20,6 +20,8 @@ from rackcast.pipeline.jobs.start import Start, assumed_defaults, group_of, is_p
 from rackcast.pipeline.sweeps import Result, each_setting
 from rackcast.traces.jobs.job import Job, Settings
 
+_RL_LAYOUT = ("placement", "generation_gpus", "engine_tp", "offloads_trainer")
+_RL_SCORES = {"time": "step_time_s", "energy": "energy_j", "cost": "cost_usd_per_billion_tokens"}
 _OF_THE_JOB = ("plan", "workload", "model", "software", "faults")  # the other groups describe its cluster
 
 
@@ -33,7 +35,7 @@ class Question:
         searches: bool,
     ) -> None:
         self._answer, self._searches, self._catalogue = answer, searches, open_catalogue(config_dir)
-        self._start = Start(like, self._catalogue)
+        self._start, self._config_dir = Start(like, self._catalogue), config_dir
         self._folder = None if launch is None else Path(absolute_path(launch))
 
     def each_point(
@@ -69,7 +71,7 @@ class Question:
         chosen = self._chosen(settings, result)
         if self._start.files.kinds:
             result["like"] = self._reading(job, given, scenario, result)
-            if self._searches and any(map(is_plan, job.settings)) and not scenario.is_whole_rl_step:
+            if self._searches and any(map(is_plan, job.settings)):
                 result["like"] |= self._comparison(job, given, chosen, result)
             if result.get("overrides"):
                 result["overrides"] = f"plan=auto {result['overrides']}"
@@ -89,6 +91,11 @@ class Question:
         except InputError as refusal:
             for place, other in enumerate(result.get("best", [])[1:], start=2):
                 plan = {f"plan.{key}": value for key, value in other["plan"].items()}
+                if layout := other.get("rl"):
+                    plan |= {f"workload.rl.{key}": layout[key] for key in _RL_LAYOUT}
+                    plan |= (
+                        {"workload.rl.generation_gpus": None} if layout["placement"] == "colocated" else {}
+                    )
                 with suppress(InputError):
                     written = write_launch(folder, chosen | plan, self._catalogue)
                     result["warnings"] = [
@@ -149,6 +156,8 @@ class Question:
         try:
             if best.workload.kind == "serving":
                 return self._fleet_comparison(job, given, result)
+            if best.is_whole_rl_step:
+                return self._rl_comparison(job, given, result["best"][0])
             own, winner = priced(self._start.own_scenario(job, given)), priced(best)
             if is_other_framework := "software" in given and bool(refusals(own.searched)):
                 unmoved = {key: value for key, value in given.items() if group_of(key) != "software"}
@@ -164,6 +173,15 @@ class Question:
             "changes": changes(own, winner) if is_same_cluster and not is_other_framework else None,
             "gain": 1 - winner.score / own.score,
         }
+
+    def _rl_comparison(self, job: Job, given: Settings, best: Result) -> Result:
+        from rackcast.pipeline.rl.results import estimate_rl  # slow to import
+
+        own = estimate_rl(scenario := self._start.own_scenario(job, given), self._config_dir)
+        yours = {key: own[key] for key in ("plan", "step_time_s", "peak_memory_gib", "fits")}
+        yours |= {"gpus": scenario.topology.gpus, "software": scenario.software.name}
+        key = _RL_SCORES[scenario.search.objective]
+        return {"yours": yours, "changes": None, "gain": 1 - best[key] / own[key]}
 
     def _fleet_comparison(self, job: Job, given: Settings, result: Result) -> Result:
         """The files' replica, in as many copies as the traffic needs."""

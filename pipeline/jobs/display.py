@@ -112,12 +112,11 @@ def _show_changes(like: Result, console: Console) -> None:
     if steps:
         aim = f"save {like['gain']:.1%}" if yours.get("fits", True) else "fit"
         print_rows(console, rows, f"What to change, in this order, to {aim}")
+    elif steps is None:
+        verdict = "saves" if like["gain"] >= 0 else "loses"
+        print_rows(console, rows, f"Beside yours, the best plan {verdict} {abs(like['gain']):.1%}")
     else:
-        print_rows(
-            console,
-            rows,
-            "Beside yours" if steps is None else "Change nothing: no plan that was tried beats yours",
-        )
+        print_rows(console, rows, "Change nothing: no plan that was tried beats yours")
 
 
 def show_outcome(result: Result | list[Result], console: Console) -> None:

@@ -19,6 +19,8 @@ FOLLOWS = {
     r"model\.(?!max_context).*": "model",
     r"software\..*": "software",
     r"plan\..*|serving_policy\.(two_batch_overlap|kv_capacity_tokens)": "plan",
+    r"workload\.rl\.(engine_tp|offloads_trainer)": "plan",
+    r"workload\.rl\.generation_gpus": "workload.rl.placement topology.gpus",
     r"workload\.training_mode": "workload",
     r"workload\.precision_recipe": "workload.precision",
     r"plan\.layers_per_stage": "plan.pp model model.layers software",

@@ -211,7 +211,8 @@ def _trtllm(job: Job, options: Options, has_experts: bool) -> Settings:
         **_draft(
             job,
             options.choice(
-                "speculative_config.decoding_type", _inverse(trtllm.DRAFT_METHODS) | {"eagle": "eagle3"}
+                "speculative_config.decoding_type",
+                _inverse(trtllm.DRAFT_METHODS) | {"eagle": "eagle3", "drafttarget": "model"},
             ),
             options.raw("speculative_config.speculative_model speculative_config.speculative_model_dir"),
             options.count("speculative_config.max_draft_len speculative_config.num_nextn_predict_layers"),

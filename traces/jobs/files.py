@@ -22,6 +22,7 @@ from rackcast.traces.shell.slurm import header_of
 _READERS = {
     "megatron": "megatron",
     "torchtitan": "torchtitan",
+    "verl": "verl",
     **dict.fromkeys(ENGINES, "engines"),
     **dict.fromkeys((*TRAINERS, "accelerate", "deepspeed"), "trainer"),
 }
@@ -95,8 +96,8 @@ class JobFiles:
             if not found and not (headers[path] and len(paths) > 1):
                 raise InputError(
                     f"{path} starts no job that --like knows: Megatron, torchtitan, Transformers, TRL, "
-                    "Axolotl, LLaMA-Factory, vLLM, SGLang or TensorRT-LLM. If it runs another script, put "
-                    "that one beside it. If it needs arguments, give a file that has the whole call."
+                    "Axolotl, LLaMA-Factory, verl, vLLM, SGLang or TensorRT-LLM. If it runs another script, "
+                    "put that one beside it. If it needs arguments, give a file that has the whole call."
                 )
             self._take(script, found)
 

@@ -39,6 +39,7 @@ _PROGRAMS = {
     "axolotl": r"axolotl train|axolotl\.cli\.train",
     "llama_factory": r"(llamafactory-cli|lmf) train",
     "trl": r"trl (sft|dpo|grpo|kto|rloo|reward)|trl\.scripts\.\w+",
+    "verl": r"(verl|recipe)\.[\w.]*main_(ppo|dapo)",
     "": r"\S+\.py",
 }
 _LAUNCHERS = (
@@ -115,7 +116,7 @@ def looks_like_job(probe: Probe) -> bool:
     if syntax_of(probe.text):
         keys = (key.rpartition(".")[2] for keys in _KEYS.values() for key in keys.split())
         return bool(re.search(rf"""\b({"|".join(keys)}|tensor.parallel.size)["']? *[:=]""", probe.text))
-    starters = "|".join([*filter(None, map(_PROGRAMS.get, (*ENGINES, *TRAINERS))), _LAUNCHERS])
+    starters = "|".join([*filter(None, map(_PROGRAMS.get, (*ENGINES, *TRAINERS, "verl"))), _LAUNCHERS])
     return bool(re.search(rf"\A#!.*sh\b|^#SBATCH|^[\w =,./-]{{0,200}}\b({starters})\s", probe.text, re.M))
 
 
@@ -187,6 +188,8 @@ def read_command(command: Command, written: Mapping[str, str]) -> Source | None:
         return None
     if kind in TRAINERS:  # LLaMA-Factory's KEY=VALUE
         own = [f"--{word}" if re.match(r"[a-z_]+=", word) else word for word in own]
+    elif kind == "verl":  # Hydra's overrides
+        own = [f"--{word.lstrip('+')}" if re.match(r"\+*[a-z][\w.]*=", word) else word for word in own]
     first = own[0] if end and own and not own[0].startswith("-") else ""
     if first and (kind in ENGINES or first.endswith((".yaml", ".yml", ".json"))):
         own = ["--model" if kind in ENGINES else "--config", *own]

@@ -111,8 +111,8 @@ def _sharding(options: Options, engine: Options, engine_layers: Sequence[Source]
     }
 
 
-def _targets(options: Options, default: str) -> str:
-    named = set(options.words("lora_target_modules lora_target", "workload.lora_targets"))
+def lora_targets(options: Options, default: str, names: str = "lora_target_modules lora_target") -> str:
+    named = {word.strip("[]'\"") for word in options.words(names, "workload.lora_targets")}
     if options.flag("lora_target_linear") or named & {"all", "all-linear"}:
         return "all_linear"
     exact = next((kind for kind, names in LORA_TARGETS.items() if named == set(names)), None)
@@ -135,7 +135,7 @@ def _adapters(options: Options, kind: str, rank: int, targets: str) -> dict[str,
     return {
         "mode": "qlora" if is_narrow else "lora",
         "lora_rank": options.count("lora_r lora_rank", "workload.lora_rank") or rank,
-        "lora_targets": _targets(options, targets),
+        "lora_targets": lora_targets(options, targets),
     }
 
 

@@ -4,7 +4,7 @@ from rackcast.models.parallel.shard import ModelShard
 from rackcast.models.serving.launch.server import CACHE_FOLDER, DRAFT_CHECKPOINT, Flags, Server, as_json
 from rackcast.models.specs.scenario import Scenario
 
-DRAFT_METHODS = {"mtp": "MTP", "eagle3": "Eagle3", "model": "DraftTarget"}
+DRAFT_METHODS = {"mtp": "MTP", "eagle3": "Eagle3", "model": "Draft_Target"}
 
 
 def lacks(_: Scenario, shard: ModelShard, role: str) -> dict[str, object]:

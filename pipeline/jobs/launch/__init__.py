@@ -18,6 +18,7 @@ from rackcast.traces.outputs import check_output, write_text
 _IN_FLAGS = re.compile(
     r"~.*|(plan|search)(\..*)?|topology\.gpus|model\.max_context"
     r"|workload(\.(seq_len|global_batch|precision_recipe|training_mode|mtp_layers|lora_\w+|packed|kv_dtype))?"
+    r"|workload\.rl\.(?!answer_|reward_s|loops).*"
     r"|software\.(flash_attention|compiled|dispatcher|cuda_graphs|memory_share|mixes_batches|splits_prompts"
     r"|loss|optimizer|\w+_bytes|weights|\w+_kernels?|groups_experts|reduces_every_microbatch|expert_backend"
     r"|async_scheduling)"
@@ -29,11 +30,14 @@ _IN_FLAGS = re.compile(
 def _writer(scenario: Scenario) -> Callable[[Scenario, Mapping[str, Any], Catalogue], Launch]:
     software, workload = scenario.software, scenario.workload
     is_trainer = software.family == "transformers_family"
-    if scenario.is_whole_rl_step or (workload.kind == "serving" and workload.tenants):
+    if workload.kind == "serving" and workload.tenants:
         raise InputError(
             f"--launch writes one model's job, and workload={workload.name} has several. Ask for each alone."
         )
-    if software.kind == "serving":
+    if scenario.is_whole_rl_step:
+        if (name := software.name) != "verl":
+            raise InputError(f"--launch writes an RL job for software=verl, not for software={name}.")
+    elif software.kind == "serving":
         name = "servers"
     elif not (name := software.limits.launcher or ("trainer" if is_trainer else "")):
         raise InputError(

@@ -330,3 +330,31 @@ def test_ingest_warns_of_what_like_would_ask_for(files):
     (summary,) = rackcast.ingest(*files(run_sh=MEGATRON.replace("${TP:-8}", "$(nproc)")))
     assert "Give plan.tp=VALUE" in summary["warnings"][0]
     assert ("plan.tp" in summary["read"], summary["read"]["topology.gpus"]) == (False, 16)
+
+
+VERL = """python3 -m verl.trainer.main_ppo algorithm.adv_estimator=grpo data.train_batch_size=64 \\
+  data.max_response_length=1536 actor_rollout_ref.model.path=Qwen/Qwen3-4B actor_rollout_ref.rollout.n=4 \\
+  actor_rollout_ref.actor.ppo_mini_batch_size=32 actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=7 \\
+  +actor_rollout_ref.rollout.enforce_eager=True trainer.logger='["console"]' $@
+"""
+
+
+def test_verl_counts_prompts_and_has_its_own_defaults(files):
+    job = read(files(run_sh=VERL))
+    expected = {"global_batch": 256, "seq_len": 2048, "rl.mini_batches": 2, "rl.engine_tp": 2}
+    assert {key: job.settings[f"workload.{key}"] for key in expected} == expected
+    assert job.settings["workload.rl.reference_log_probs"] is False
+    assert job.settings["plan.micro_batch"] == 3  # seven answers of 896 tokens, in rows of 2,048
+    assert job.unmodelled == ["actor_rollout_ref.rollout.enforce_eager=True"]
+    with pytest.raises(InputError, match="trains with megatron"):
+        read(files(run_sh=VERL.replace("$@", "--config-name=ppo_megatron_trainer.yaml")))
+
+
+def test_a_search_improves_a_verl_job_and_keeps_it_on_policy(files):
+    found = rackcast.search(like=files(run_sh=VERL), launch="out")
+    best, like = found["best"][0], found["like"]
+    assert best["rl"]["placement"] == "colocated"
+    assert like["yours"]["step_time_s"] == rackcast.estimate(like="run.sh")["step_time_s"]
+    assert like["gain"] == pytest.approx(1 - best["step_time_s"] / like["yours"]["step_time_s"])
+    assert like["gain"] > 0
+    assert rackcast.estimate(like="out")["step_time_s"] == pytest.approx(best["step_time_s"], rel=2e-3)

@@ -87,6 +87,31 @@ SERVING = {
 }
 
 
+RL = {
+    "topology.gpus": "16 32",
+    "workload.global_batch": "256 512",
+    "workload.seq_len": "2048 4096",
+    "workload.packed": "true true false",
+    "workload.training_mode": "rl rl_lora",
+    "workload.lora_targets": "qv all_linear",
+    "plan.micro_batch": "1 2",
+    "plan.cp": "1 2",
+    "plan.zero_stage": "2 3",
+    "plan.dp_shard": "auto auto 8",
+    "plan.offload": "none activations",
+    "workload.rl.placement": "colocated overlapped",
+    "workload.rl.offloads_trainer": "true false",
+    "workload.rl.answer_tokens": "300 900",
+    "workload.rl.mini_batches": "1 4",
+    "workload.rl.old_log_probs": "true false",
+    "workload.rl.reference_log_probs": "true false",
+    "workload.rl.engine": "vllm sglang",
+    "workload.rl.engine_tp": "1 2",
+    "workload.rl.engine_precision": "bf16 fp8",
+    "workload.rl.kv_dtype": "bf16 fp8",
+}
+
+
 def in_effect(plan):
     shards = plan["dp"] * plan["cp"] if plan["dp_shard"] == "auto" else plan["dp_shard"]
     return plan | {"dp_shard": shards, "cp_kind": plan["cp"] > 1 and plan["cp_kind"]}
@@ -144,6 +169,16 @@ def test_the_tiers_of_a_prefix_cache_come_back(software, pool, tmp_path):
     read = rackcast.simulate(like=tmp_path / "out")
     for field in ("host_hit_rate", "disk_hit_rate"):
         assert read[field] == written[field] > 0
+    assert read["like"]["unmodelled"] == []
+
+
+@pytest.mark.parametrize("seed", range(PLANS))
+def test_an_rl_step_comes_back(seed, tmp_path):
+    overrides, written = launched(rackcast.estimate, ["workload=rl"], RL, seed, tmp_path)
+    read = rackcast.estimate(like=tmp_path / "out")
+    assert (in_effect(read["plan"]), read["rl"]) == (in_effect(written["plan"]), written["rl"]), overrides
+    for field in ("step_time_s", "time_to_train_s"):  # the engine's share and the steps are rounded
+        assert read[field] == pytest.approx(written[field], rel=2e-3), overrides
     assert read["like"]["unmodelled"] == []
 
 
@@ -213,7 +248,10 @@ def test_nothing_is_overwritten(tmp_path):
     [
         ("plan.tp=1,2", "needs one point"),
         ("software=nanotron", "no files for software=nanotron"),
-        ("workload=rl", "has several"),
+        ("workload=rl workload.packed=false plan.cp=2", "Ulysses on padded"),
+        ("workload=rl plan.offload=optimizer", "plan.offload=optimizer"),
+        ("workload=rl software=prime_rl", "for software=verl"),
+        ("workload=rl workload.rl.placement=separate", "placement=separate"),
         ("model=kimi_linear_48b_a3b", "model.state_kind"),
         ("software=torchtitan model=mixtral_8x7b", "no flavor"),
         ("software=torchtitan plan.zero_stage=1", "zero_stage=1"),
@@ -240,11 +278,13 @@ def test_sglang_gets_a_chunk_of_whole_pages(tmp_path):
 
 def test_tensorrt_llm_gets_its_settings_in_a_config(tmp_path):
     job = ("software=trtllm", "workload.kv_dtype=fp8", "serving_policy.prefix_cache=false")
-    rackcast.simulate(*SERVED, *job, launch=tmp_path / "out")
+    draft = ("serving_policy.draft.method=model", "serving_policy.draft.model=llama3_1b")
+    rackcast.simulate(*SERVED, *job, *draft, launch=tmp_path / "out")
     words = started(tmp_path / "out", "serve.sh", "trtllm-serve", CHECKPOINT="c")
     config = yaml.safe_load(
         (tmp_path / "out" / words[words.index("--extra_llm_api_options") + 1]).read_text()
     )
     assert config["kv_cache_config"].items() >= {("dtype", "fp8"), ("enable_block_reuse", False)}
     assert config["cuda_graph_config"]["enable_padding"] is True
+    assert config["speculative_config"]["decoding_type"] == "Draft_Target"
     assert "--set" not in words
