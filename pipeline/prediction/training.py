@@ -139,7 +139,7 @@ def logged_gib(runs: Runs, memory: StageMemory, rows: Columns) -> Array:
     is_first = (rows.memory_rank == "first") | (
         (rows.memory_rank == "last") & runs.software.logs_first_stage_memory
     )
-    chosen_bytes = np.select(
+    chosen_bytes: Array = np.select(
         [is_first, rows.memory_rank == "last"], [logged_bytes[0], logged_bytes[-1]], logged_bytes.max(axis=0)
     )
     return chosen_bytes / GIB

@@ -109,8 +109,11 @@ def _served(experiment: Experiment, point: Point) -> Answer:
     scenario = experiment.scenario(point)
     answer = search_serving if experiment.params.command == "search" else simulate_serving
     result = _described(scenario, answer(scenario, experiment.catalogue))
+    low, high = result.get("output_tokens_per_s_interval") or (None, None)
     return {
         "fits": result.get("feasible"),
+        "output_tokens_per_s_low": low,
+        "output_tokens_per_s_high": high,
         **result,
         FIRST_ANSWER: readable(result["plan"]) if result.get("plan") else None,
     }

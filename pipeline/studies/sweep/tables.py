@@ -43,6 +43,8 @@ SERVING_ANSWERS: Columns = {
     FIRST_ANSWER: str,
     "gpus": int,
     "output_tokens_per_s": float,
+    "output_tokens_per_s_low": float,
+    "output_tokens_per_s_high": float,
     "ttft_p99_ms": float,
     "tpot_p99_ms": float,
     "slo_attainment": float,
@@ -51,6 +53,7 @@ SERVING_ANSWERS: Columns = {
     "mean_power_w": float,
     "peak_temperature_c": float,
     "fits": bool,
+    "ttft_evidence": str,
     **TRUST,
 }
 
