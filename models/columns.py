@@ -22,16 +22,19 @@ MOST_MARKED = 2**20
 class Columns:
     """`Columns(gpus).hbm_gib` is each GPU's capacity, or a scalar if there is one GPU. None reads as NaN."""
 
-    def __init__(self, specs: Sequence[object], _rows: Rows = slice(None), **values: Array) -> None:
-        self._specs, self._rows = specs, _rows
+    def __init__(self, specs: Sequence[object], **values: Array) -> None:
+        self._specs = specs
+        self._rows: Rows = slice(None)
+        self._read: dict[str, Array] = {}  # from every spec; shared with the tables that are made from this
         self.__dict__.update(values)
 
     def __getattr__(self, name: str) -> Array:
         if name.startswith("_"):
             raise AttributeError(name)
-        values = [getattr(spec, name) for spec in self._specs]
-        column = np.array([np.nan if value is None else value for value in values])
-        self.__dict__[name] = column[0] if len(values) == 1 else column[self._rows]
+        if name not in self._read:
+            values = [getattr(spec, name) for spec in self._specs]
+            self._read[name] = np.array([np.nan if value is None else value for value in values])
+        self.__dict__[name] = self._read[name][0 if len(self._specs) == 1 else self._rows]
         return self.__dict__[name]
 
     def coded(self, name: str) -> tuple[list[Any], Array]:
@@ -46,8 +49,13 @@ class Columns:
     def _known(self) -> dict[str, Array]:
         return {name: value for name, value in self.__dict__.items() if not name.startswith("_")}
 
+    def _derived(self, rows: Rows, values: Mapping[str, Array]) -> "Columns":
+        derived = Columns(self._specs, **values)
+        derived._rows, derived._read = rows, self._read
+        return derived
+
     def with_values(self, **values: Array) -> "Columns":
-        return Columns(self._specs, self._rows, **self._known() | values)
+        return self._derived(self._rows, self._known() | values)
 
     def borrowing(self, has: Array) -> "Columns":
         """With a copy of a row that `has` something in place of each row that lacks it."""
@@ -59,9 +67,7 @@ class Columns:
     def at(self, rows: Rows) -> "Columns":
         if len(self._specs) == 1:
             return self
-        return Columns(
-            self._specs, np.arange(len(self._specs))[self._rows][rows], **take(self._known(), rows)
-        )
+        return self._derived(np.arange(len(self._specs))[self._rows][rows], take(self._known(), rows))
 
 
 class Additive:

@@ -7,6 +7,7 @@ from rackcast.models.errors import InputError
 from rackcast.models.parallel.plans import Plans
 from rackcast.models.parallel.runs import Runs
 from rackcast.models.search.candidates import LIST_KEYS, Candidate, candidates
+from rackcast.models.search.queue import joined
 from rackcast.models.search.ranking import Bar, Counts, Ranking
 from rackcast.models.search.space import Space
 from rackcast.models.search.walk import Progress, walk
@@ -73,5 +74,5 @@ def search(
         ranking.settle(winners)
     walk(space, ranking, progress)
     best, front = ranking.leaders.best(), ranking.leaders.front.plans
-    reported = (candidates(runs.with_plans(plans)) for plans in (best, front))
-    return Found(scenario, next(reported), next(reported), ranking.counts, space, best)
+    reported = candidates(runs.with_plans(joined([best, front])))
+    return Found(scenario, reported[: len(best)], reported[len(best) :], ranking.counts, space, best)

@@ -71,11 +71,11 @@ def collective_of(row: Row, names: Names) -> Collective:
 
 
 def time_us(links: Interconnect, rows: Columns) -> Array:
-    kinds = np.atleast_1d(rows.kind)
-    times_s = np.zeros(len(kinds))
-    for kind in np.unique(kinds):
-        collective, algorithm = kind.split()
-        chosen = np.flatnonzero(kinds == kind)
+    kinds, codes = rows.coded("kind")
+    times_s = np.zeros(np.size(codes))
+    for code in np.unique(codes):
+        collective, algorithm = kinds[code].split()
+        chosen = np.flatnonzero(codes == code)
         own, size_bytes = take((links, rows.size_bytes), chosen)
         group = place(own.fabric, own.fabric.wiring.gpus)
         times_s[chosen] = transfer_time_s(own, collective, size_bytes, group, algorithm)
