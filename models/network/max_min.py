@@ -14,7 +14,7 @@ SAME_LEVEL = 1 + 1e-12
 UNSOLVED = -1.0
 
 LinkName = TypeVar("LinkName", bound=Hashable)
-Indices = NDArray[np.int32] | Sequence[int]
+Indices = NDArray[np.int32] | NDArray[np.int64] | Sequence[int]
 Amounts = NDArray[np.float64] | list[float]
 
 

@@ -19,7 +19,7 @@ def compiled(function: Function) -> Function:
 
 def called(function: Function) -> Function:
     """Compile a function for compiled callers, but not into them, which keeps a large loop quick to build."""
-    return cast(Function, register_jitable(**OPTIONS | {"forceinline": False})(function))
+    return register_jitable(**OPTIONS | {"forceinline": False})(function)
 
 
 def inlined(function: Function) -> Function:
@@ -33,4 +33,5 @@ def entry_point(function: Function) -> Function:
     Numba checks a cached function against its own file only. Caching the callees too would mix old code
     with new after an update.
     """
-    return cast(Function, numba.njit(cache=True, no_cfunc_wrapper=True, **OPTIONS)(function))
+    options = OPTIONS | {"no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(cache=True, **options)(function))

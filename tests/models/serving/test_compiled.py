@@ -30,6 +30,22 @@ CASES = {
     "pools with ties": "plan.prefill.replicas=9 plan.replicas=2 workload.concurrency=200 workload.input_cv=0",
     "pools with windows": f"{POOLS} model=gpt_oss_120b workload.input_tokens=100",
 }
+OPTIONS = (
+    ("software=vllm", "software=sglang", "software=trtllm"),
+    ("plan.replicas=1 plan.tp=4", "plan.replicas=2 plan.tp=1", "plan.replicas=5 plan.tp=2"),
+    ("", "plan.prefill.replicas=1 plan.prefill.tp=8", "plan.prefill.replicas=6 plan.prefill.tp=1"),
+    ("workload.rate_per_s=0.3", "workload.rate_per_s=900", "workload.concurrency=9", "workload.offline=true"),
+    ("workload.input_tokens=1", "workload.input_tokens=900", "workload.input_tokens=5000"),
+    ("workload.output_tokens=1", "workload.output_tokens=3", "workload.output_tokens=700"),
+    ("", "workload.input_cv=0 workload.output_cv=0"),
+    ("", TIGHT),
+    (
+        "",
+        "serving_policy.max_sequences=1",
+        "serving_policy.token_budget=300",
+        "serving_policy.block_tokens=1",
+    ),
+)
 
 
 def prepared(settings):
@@ -58,6 +74,19 @@ def test_the_compiled_loop_repeats_the_reference_bit_for_bit(case, monkeypatch):
     assert compiled.cluster.compiled and not reference.cluster.compiled
     assert summarise(compiled) == summarise(reference)
     assert reference.log.pauses or not case.startswith(("preempting", "tight"))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_it_does_so_for_any_mix_of_settings(seed, monkeypatch):
+    monkeypatch.setattr(choice, "pays", lambda *_: True)
+    random = np.random.default_rng(seed)
+    settings = " ".join(["workload.requests=60", *(random.choice(options) for options in OPTIONS)])
+    compiled, reference = prepared(settings), prepared(settings)
+    reference.cluster.may_compile = False
+    compiled.cluster.run()
+    reference.cluster.run()
+    assert compiled.cluster.compiled
+    assert_same(compiled, reference)
 
 
 @pytest.mark.parametrize(
