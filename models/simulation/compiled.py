@@ -33,5 +33,5 @@ def entry_point(function: Function) -> Function:
     Numba checks a cached function against its own file only. Caching the callees too would mix old code
     with new after an update.
     """
-    options = OPTIONS | {"no_cfunc_wrapper": True}
+    options: dict[str, Any] = OPTIONS | {"no_cfunc_wrapper": True}
     return cast(Function, numba.njit(cache=True, **options)(function))
