@@ -37,12 +37,12 @@ _METADATA: dict[str, dict[str, Any]] = {
 }
 
 
-def run_figures(task: Mapping[str, Any], outputs: Sequence[Path]) -> None:
-    for one, png, pdf, csv in zip(task["figures"], outputs[::3], outputs[1::3], outputs[2::3], strict=True):
-        frame = read_stored(one["table"])
-        draw_figure(resolve_name(one["function"]), frame, one["title"], one["basis"], [png, pdf])
-        with atomic_path(csv) as scratch:
-            shutil.copyfile(Path(one["table"]["path"]).with_suffix(".csv"), scratch)
+def run_figure(task: Mapping[str, Any], outputs: Sequence[Path]) -> None:
+    png, pdf, csv = outputs
+    frame = read_stored(task["table"])
+    draw_figure(resolve_name(task["function"]), frame, task["title"], task["basis"], [png, pdf])
+    with atomic_path(csv) as scratch:
+        shutil.copyfile(Path(task["table"]["path"]).with_suffix(".csv"), scratch)
 
 
 def draw_figure(

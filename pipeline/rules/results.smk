@@ -1,6 +1,6 @@
 """What goes out. Each of these jobs takes less time than it would wait in a queue."""
 
-from pathlib import Path
+import re
 
 
 rule fingerprint:
@@ -35,13 +35,7 @@ for table in PLAN.tables:
             "script.py"
 
 
-def reported(path, study):
-    """Snakemake's own report shows each PNG."""
-    labels = {"figure": Path(path).stem}
-    return report(path, category=study.name, labels=labels) if path.endswith(".png") else path
-
-
-# Draw a study's figures, each from its one table.
+# Draw each figure from its one table.
 for study in (study for study in PLAN.studies if study.figures.by_name):
 
     rule:
@@ -50,15 +44,19 @@ for study in (study for study in PLAN.studies if study.figures.by_name):
         input:
             study.figures.inputs,
         output:
-            [reported(path, study) for path in study.figures.by_name[""].outputs],
+            report(f"{FOLDER}/figures/{{figure}}.png", category=study.name, labels={"figure": "{figure}"}),
+            f"{FOLDER}/figures/{{figure}}.pdf",
+            f"{FOLDER}/figures/{{figure}}.csv",
+        wildcard_constraints:
+            figure="|".join(map(re.escape, study.figures.by_name)),
         params:
-            function="rackcast.pipeline.figures.drawing:run_figures",
+            function="rackcast.pipeline.figures.drawing:run_figure",
             settings=study.figures.settings,
             folder=FOLDER,
         log:
-            f"{FOLDER}/logs/{study.figures.rule}.log",
+            f"{FOLDER}/logs/figures/{{figure}}.log",
         benchmark:
-            f"{FOLDER}/benchmarks/{study.figures.rule}.tsv"
+            f"{FOLDER}/benchmarks/figures/{{figure}}.tsv"
         localrule: True
         script:
             "script.py"

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from rackcast.pipeline.config.experiment import Experiment
-from rackcast.pipeline.figures.drawing import draw_figure, run_figures
+from rackcast.pipeline.figures.drawing import draw_figure, run_figure
 from rackcast.pipeline.report.writing import write_report
 from rackcast.pipeline.studies import load_study
 from rackcast.pipeline.workflow.calibrations import write_calibration
@@ -25,7 +25,7 @@ def run_plan(plan: RunPlan, only_tables: bool = False) -> None:
         (one, run_step if one.stage else join_parts) for study in plan.studies for one in study.in_order
     ]
     if not only_tables:
-        rules += [*((study.figures, run_figures) for study in plan.studies), (plan.report, write_report)]
+        rules += [*((study.figures, run_figure) for study in plan.studies), (plan.report, write_report)]
     for rule, function in rules:
         for task in rule.by_name.values():
             function(task.settings, list(map(Path, task.outputs)))

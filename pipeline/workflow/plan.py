@@ -154,8 +154,8 @@ class StudyPlan:
         )
         self._drawn = [figure for figure in self.study.figures if figure.table.name in self.made]
         self.figures = RuleTasks(f"{self.name}_figures")
-        if self._drawn:
-            self.figures.add("", self._figures())
+        for figure in self._drawn:
+            self.figures.add(self._file_name(figure.name), self._figure(figure))
 
     def made_files(self) -> dict[str, Any]:
         return {
@@ -256,16 +256,11 @@ class StudyPlan:
         task = Task(inputs, outputs, {"table": table.name, "parts": parts})
         return RuleTasks(f"{name}_table", by_name={"": task})
 
-    def _figures(self) -> Task:
-        """All in one job, as a process takes longer to start than a figure to draw."""
-        figures = [
-            {"function": _reference(one.draw), "title": one.title, "basis": one.basis}
-            | {"table": self._stored(one.table)}
-            for one in self._drawn
-        ]
-        inputs = list(dict.fromkeys(self._stored(one.table)["path"] for one in self._drawn))
-        outputs = [self._figure_stem(one) + end for one in self._drawn for end in layout.FIGURE_SUFFIXES]
-        return Task(inputs, outputs, {"figures": figures, "code": drawing_digest()})
+    def _figure(self, figure: Figure) -> Task:
+        table = self._stored(figure.table)
+        settings = {"function": _reference(figure.draw), "title": figure.title, "basis": figure.basis}
+        outputs = [self._figure_stem(figure) + suffix for suffix in layout.FIGURE_SUFFIXES]
+        return Task([table["path"]], outputs, settings | {"table": table, "code": drawing_digest()})
 
 
 def _in_order(steps: Sequence[Step]) -> list[Step]:

@@ -68,7 +68,7 @@ def test_a_run_gives_the_tables_of_the_commands_and_rebuilds_only_what_is_missin
     assert outputs(results).keys() == {*stored, *figures, *report}
     assert 'href="smoke/report.html"' in (folder / "results/index.html").read_text()
     logs, timings = ({path.stem for path in (results / kind).iterdir()} for kind in ("logs", "benchmarks"))
-    assert logs == timings > {"smoke_search", "points_table", "smoke_figures", "report"}
+    assert logs == timings > {"smoke_search", "points_table", "figures", "report"}
 
     points = pd.read_parquet(results / "tables/points.parquet").set_index(["hardware", "topology.gpus"])
     choices = yaml.safe_load((results / "config.yaml").read_text())["experiments"]["smoke"]["choices"]
@@ -85,7 +85,7 @@ def test_a_run_gives_the_tables_of_the_commands_and_rebuilds_only_what_is_missin
     (results / "figures/cost.png").unlink()
     succeed(bare, folder)
     rebuilt = {name for name, modified in times(results).items() if modified != before[name]}
-    assert rebuilt == {*figures, *report}
+    assert rebuilt == {"figures/cost.png", "figures/cost.pdf", "figures/cost.csv", *report}
 
 
 @pytest.mark.parametrize(
