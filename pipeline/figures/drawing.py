@@ -73,7 +73,7 @@ def _add_header(figure: Figure, title: str, basis: str) -> None:
     if isinstance(engine := figure.get_layout_engine(), ConstrainedLayoutEngine):
         engine.set(rect=(0, 0, 1, 1 - header))
     figure.text(0.008, 1 - header / 2, title, va="center", fontsize=11, fontweight="bold")
-    figure.text(0.992, 1 - header / 2, basis, ha="right", va="center", color="#555555", style="italic")
+    figure.text(0.992, 1 - header / 2, basis, ha="right", va="center", color="#555555")
 
 
 def _name_choices(figure: Figure) -> None:
