@@ -84,7 +84,8 @@ class Pricer:
 
     def _rows(self, kind: int, cost: KernelCost, has_floor: bool = True, is_unpacked: bool = False) -> Table:
         table = np.zeros((w.ROWS, np.size(cost.time_s)))
-        table[kind], table[w.COMPUTE_S], table[w.MEMORY_S] = cost.time_s, cost.compute_s, cost.memory_s
+        table[kind], table[w.MEMORY_S] = cost.time_s, cost.memory_s
+        table[w.COMPUTE_S] = np.subtract(cost.compute_s, cost.idle_sm_s)  # SMs without a tile draw nothing
         table[w.FLOPS], table[w.HBM_BYTES], table[w.LAUNCHES] = cost.flops, cost.hbm_bytes, cost.launches
         table[w.THROTTLE_S] = SteadyState(self._machines, cost, 0.0, cost.time_s).added_s
         if has_floor:

@@ -11,7 +11,7 @@ from rackcast.models.blocks.moe import experts_read, served_imbalance
 from rackcast.models.errors import InputError
 from rackcast.models.network.serving_kernels import deepep_low_latency_s
 from rackcast.models.parallel.mesh import place
-from rackcast.models.serving import exchanges, operators
+from rackcast.models.serving import exchanges, operators, work
 from rackcast.models.serving.deployment import deploy, usable_bytes
 from rackcast.models.serving.run import traffic_of
 from rackcast.models.transfers import Interconnect, transfer_time_s
@@ -317,3 +317,13 @@ def test_a_first_token_waits_for_the_next_guesses_only_where_batches_are_mixed()
     mixed_s, draft_s = added_s("vllm")
     assert mixed_s > 3 * draft_s
     assert added_s("sglang")[0] == pytest.approx(0)
+
+
+def test_only_an_fp8_cache_and_unpacked_mxfp4_experts_pay_for_their_kernels():
+    def amounts(settings):
+        tables = deployed(f"gpt_oss_120b plan.tp=4 {settings}").costs.work
+        return tables.context_token.table[work.NARROW_CACHE, 0] > 0, tables.by_tokens.table[work.MXFP4_LAYERS, 0]
+
+    assert amounts("hardware=h200_sxm") == (False, 36)
+    assert amounts("hardware=h200_sxm workload.precision=bf16 workload.kv_dtype=fp8") == (True, 0)
+    assert amounts("hardware=b200") == (False, 0)
