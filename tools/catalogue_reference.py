@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import yaml
 
 from rackcast.models.parallel.runs import Runs
-from rackcast.models.specs.software import Limits, Software
+from rackcast.models.specs.software import BatchDefaults, Limits, Software
 from rackcast.models.training.limits import all_restrictions
 from rackcast.pipeline.config.catalogue import Catalogue
 from rackcast.pipeline.config.scenarios import load_scenario
@@ -15,9 +15,9 @@ from tools.markers import markdown_table
 
 LISTED_LIMITS = ("axes", "zero_stage", "schedule", "recompute", "offload", "cp_kind", "overlaps", "adapters")
 ENGINE_KEYS = (
-    *("token_budget", "max_sequences", "block_tokens", "memory_share", "shares_free_memory", "mixes_batches"),
+    *("max_sequences", "block_tokens", "memory_share", "shares_free_memory", "mixes_batches"),
     *("splits_prompts", "reserves_output", "output_reserve_share", "graph_tokens", "speculating_sequences"),
-    *("divides_limits", "decode_reserve_tokens", "blocked_host_ms"),
+    *("divides_limits", "decode_reserve_tokens", "blocked_host_ms", "async_scheduling", "fuses_all_reduce"),
 )
 
 
@@ -71,6 +71,18 @@ def _engines() -> Iterator[str]:
         for key in ENGINE_KEYS
     ]
     yield markdown_table(("Key", *(f"`{name}`" for name in engines)), rows)
+    yield "Tokens in an iteration follow the GPU, in `software.batch_defaults`. In vLLM an A100 takes the last row."
+    budgets = [
+        (
+            f"`{name}`",
+            f"{one.from_gib:g}",
+            f"{one.token_budget:,}",
+            f"{one.library_tokens or one.token_budget:,}",
+        )
+        for name, engine in engines.items()
+        for one in engine.batch_defaults or [BatchDefaults()]
+    ]
+    yield markdown_table(("Engine", "From GiB", "Server", "Offline"), budgets)
 
 
 def _experiments() -> Iterator[str]:

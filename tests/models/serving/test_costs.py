@@ -322,7 +322,9 @@ def test_a_first_token_waits_for_the_next_guesses_only_where_batches_are_mixed()
 def test_only_an_fp8_cache_and_unpacked_mxfp4_experts_pay_for_their_kernels():
     def amounts(settings):
         tables = deployed(f"gpt_oss_120b plan.tp=4 {settings}").costs.work
-        return tables.context_token.table[work.NARROW_CACHE, 0] > 0, tables.by_tokens.table[work.MXFP4_LAYERS, 0]
+        return tables.context_token.table[work.NARROW_CACHE, 0] > 0, tables.by_tokens.table[
+            work.MXFP4_LAYERS, 0
+        ]
 
     assert amounts("hardware=h200_sxm") == (False, 36)
     assert amounts("hardware=h200_sxm workload.precision=bf16 workload.kv_dtype=fp8") == (True, 0)

@@ -37,7 +37,7 @@ def test_a_step_pays_for_each_launch_and_copy_and_for_the_host_work_that_they_ex
 def test_each_guess_of_a_draft_pays_again(costs):
     def overhead_s(guesses):
         draft = "serving_policy.draft.method=eagle3", f"serving_policy.draft.tokens={guesses}"
-        return costs("security=blackwell_spt", *draft).work.by_decodes.table[w.OVERHEAD_S, 0]
+        return costs("security=blackwell_spt", *draft).work.by_emitted.table[w.OVERHEAD_S, 0]
 
     assert overhead_s(4) == pytest.approx(2 * overhead_s(2))
     assert overhead_s(2) > 0
