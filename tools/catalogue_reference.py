@@ -71,7 +71,7 @@ def _engines() -> Iterator[str]:
         for key in ENGINE_KEYS
     ]
     yield markdown_table(("Key", *(f"`{name}`" for name in engines)), rows)
-    yield "Tokens in an iteration follow the GPU, in `software.batch_defaults`. In vLLM an A100 takes the last row."
+    yield "Tokens in an iteration are in `software.batch_defaults`. In vLLM an A100 takes the last row."
     budgets = [
         (
             f"`{name}`",
