@@ -3,6 +3,7 @@
 import pytest
 
 import rackcast
+from rackcast.models.serving.sizing.sizer import Sizer
 
 LONG_ANSWERS = (
     *("workload=serving", "model=qwen3_32b", "workload.rate_per_s=1", "workload.input_tokens=1000"),
@@ -72,6 +73,15 @@ def test_a_serving_answer_explains_its_evidence_and_its_heat():
     cool, hot = rackcast.simulate(*ONE_REQUEST, "cooling=air", "cooling.inlet_c=15,45")
     assert cool["throttling_share"] == 0 < hot["throttling_share"]
     assert ["45 C inlet" in " ".join(one["warnings"]) for one in (cool, hot)] == [False, True]
+
+
+def test_only_the_tenant_that_misses_gets_more_replicas(monkeypatch):
+    monkeypatch.setattr(Sizer, "_size_alone", lambda sizer, tenant, lenders: sizer._services[tenant])
+    tenants = "[{name:quiet,model:llama3_8b,rate_per_s:1},{name:busy,model:llama3_8b,rate_per_s:12}]"
+    load = "workload=serving workload.seeds=1 workload.input_tokens=3000 workload.output_tokens=20"
+    found = rackcast.search(*load.split(), "workload.duration_s=40", f"workload.tenants={tenants}")
+    quiet, busy = (tenant["plan"]["replicas"] for tenant in found["tenants"])
+    assert quiet == 1 < busy
 
 
 @pytest.mark.slow

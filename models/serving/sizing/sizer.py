@@ -15,7 +15,7 @@ from rackcast.models.serving.sizing.trials import Outcome
 from rackcast.models.serving.tenants import Service, workload_of
 from rackcast.models.specs.scenario import Scenario
 
-EXTRA_REPLICAS = (2, 4)
+GROWTH_FACTORS = (1.25, 2, 4)  # of the replicas that a tenant needs alone
 KEPT_WHEN_WIDENED = ("replicas", "ep", "pp", "attention_dp", "redundant_experts", "prefill")
 # No fleet is tried that has over this many times the GPUs that its pools' closed forms expect.
 MOST_POOL_GROWTH = 16
@@ -66,10 +66,8 @@ class Sizer:
             services = [self._size_alone(tenant, lenders) for tenant in range(len(self._services))]
             if all(services):
                 self._size_shared(alone := [service for service in services if service])
-        # Sharing slows every replica, so a tenant may need more of them than it would alone.
-        for factor in EXTRA_REPLICAS if alone else ():
-            if self.best is None:
-                self._size_shared([self._multiplied(service, factor) for service in alone])
+        if alone:
+            self._add_replicas(alone)
         return self.best
 
     @property
@@ -100,12 +98,25 @@ class Sizer:
         nearest = max((one for one in setbacks if one[0] <= most), key=lambda one: one[0], default=None)
         return nearest[1] if nearest else "one_replica"
 
-    def _multiplied(self, service: Service, factor: int) -> Service:
+    def _add_replicas(self, alone: list[Service]) -> None:
+        """Sharing slows every replica, so the tenant that misses gets more than it would need alone."""
+        services, factors = list(alone), [iter(GROWTH_FACTORS) for _ in alone]
+        while self.best is None:
+            missed = [one for one in self.trials if one.services == services and one.outcome.cause]
+            tenant = max(missed, key=lambda one: one.gpus).outcome.tenant if missed else None
+            if tenant is None:
+                return
+            larger = (self._multiplied(alone[tenant], factor) for factor in factors[tenant])
+            if not (grown := next((one for one in larger if one != services[tenant]), None)):
+                return
+            services = [*services[:tenant], grown, *services[tenant + 1 :]]
+            self._size_shared(services)
+
+    def _multiplied(self, service: Service, factor: float) -> Service:
         is_pinned = bool(choices_of(self._scenario, service, "replicas"))
         prefills = service.prefill_replicas * (1 if self._scenario.plan.prefill.replicas else factor)
-        return replace(
-            service, replicas=service.replicas * (1 if is_pinned else factor), prefill_replicas=prefills
-        )
+        replicas = service.replicas * (1 if is_pinned else factor)
+        return replace(service, replicas=ceil(replicas), prefill_replicas=ceil(prefills))
 
     def _size_shared(self, services: list[Service]) -> None:
         alone_gpus = sum(map(fleet_gpus, services))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rackcast.models.serving.arrivals import LIFETIMES
 from rackcast.models.serving.latency import Latencies
@@ -20,10 +21,11 @@ class Outcome:
     attainment: float  # of the tenant that fares worst; a ceiling if the run was stopped
     cause: str | None  # None if the targets are met
     has_slack: bool = False  # they are, and that of TPOT with room to spare
+    tenant: int | None = None  # the one that fares worst, if it misses them
 
 
-def _misses(run: ServingRun, now_s: float) -> tuple[float, bool]:
-    """A ceiling on the worst tenant's attainment from the misses so far, and whether most are of TTFT."""
+def _misses(run: ServingRun, now_s: float) -> tuple[NDArray[np.float64], bool]:
+    """A ceiling on each tenant's attainment from the misses so far, and whether most are of TTFT."""
     log, tenant, outputs = run.log, run.requests.tenant, run.requests.output_tokens
     arrival_s, first_s, finish_s = (
         np.array(each) for each in (log.arrival_s, log.first_token_s, log.finish_s)
@@ -35,7 +37,7 @@ def _misses(run: ServingRun, now_s: float) -> tuple[float, bool]:
     is_late = counts & (np.fmin(first_s, now_s) - arrival_s > ttft_s)
     is_slow = counts & (outputs > 1) & (np.fmin(finish_s, now_s) - first_s > tpot_s * (outputs - 1))
     missed = np.bincount(tenant, is_late | is_slow) / np.maximum(np.bincount(tenant), 1)
-    return float(1 - missed.max()), bool(is_late.sum() >= is_slow.sum())
+    return 1 - missed, bool(is_late.sum() >= is_slow.sum())
 
 
 def _why_late(run: ServingRun) -> str:
@@ -57,16 +59,19 @@ def outcome_of(run: ServingRun, target: float) -> Outcome:
         return Outcome(0.0, "weights")
     for until_s in run.requests.span_s * CHECKED_SHARES:
         run.cluster.run(until_s)
-        attainment, is_late = _misses(run, until_s)
-        if attainment < target:
+        attained, is_late = _misses(run, until_s)
+        if attained.min() < target:
             break
     else:
         run.cluster.run()
         latencies = Latencies.of(run)
         met_slo, tenant = latencies.met_slo[latencies.judged], run.requests.tenant[latencies.judged]
-        attainment = min(float(met_slo[tenant == one].mean()) for one in np.unique(tenant))
-        if attainment >= target:
+        judged = np.bincount(tenant)
+        attained = np.where(judged, np.bincount(tenant, met_slo) / np.maximum(judged, 1), 1.0)
+        if attained.min() >= target:
             is_near = latencies.tpot_s > SLACK_SHARE * min(one.service.slo_tpot_s for one in run.deployments)
-            return Outcome(attainment, None, has_slack=bool(1 - is_near[latencies.judged].mean() >= target))
+            has_slack = bool(1 - is_near[latencies.judged].mean() >= target)
+            return Outcome(float(attained.min()), None, has_slack)
         is_late = _misses(run, run.duration_s)[1]
-    return Outcome(attainment, _why_late(run) if is_late else "tpot")
+    cause = _why_late(run) if is_late else "tpot"
+    return Outcome(float(attained.min()), cause, tenant=int(attained.argmin()))
