@@ -23,7 +23,7 @@ from tools.markers import markdown_table
 
 PAGE = Path("docs/config.md")
 MARKER = "<!-- `make reference` writes everything below from the specs in models/specs/. -->\n"
-FITTED = {
+FITTED: dict[str, type[BaseModel]] = {
     "Kernels, for each GPU architecture": calibration.KernelRates,
     "Scale-up links, for each GPU architecture": calibration.ScaleUpRates,
     "The network, for each fabric": calibration.ScaleOutRates,

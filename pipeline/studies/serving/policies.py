@@ -1,5 +1,7 @@
 """The policies side by side: against load, and at their smallest fleets."""
 
+from math import nan
+
 import pandas as pd
 
 from rackcast.models.economics.ownership import gpu_hour_usd
@@ -59,5 +61,5 @@ def price_fleets(job: Job) -> dict[str, Rows]:
 
     sized = job.tables[SIZED.name]
     fleets = sized[["hardware", "gpus"]].itertuples(index=False)
-    prices = [None if pd.isna(gpus) else usd_per_hour(hardware, int(gpus)) for hardware, gpus in fleets]
+    prices = [nan if pd.isna(gpus) else usd_per_hour(hardware, int(gpus)) for hardware, gpus in fleets]
     return {FLEETS.name: sized.assign(cost_usd_per_hour=prices)}
