@@ -129,10 +129,14 @@ def search(bench: Bench) -> Iterator[Row]:
             "peer": "Calculon, extrapolated:",
             "peer_cpu_s": sample.result["search_cpu_s"],
         }
-    timed = bench.least(3, **both(f"search {GPT3} --json", only_ours=EVERY_PLAN))
-    yield _searched("GPT-3 search on 4,096 GPUs", timed, share=1.2 / 2.0, **calculon)
-    timed = bench.least(2, **both(f"search {GPT4} --json", only_ours=EVERY_PLAN))
-    yield _searched("GPT4-1.8T search on 65,536 GPUs", timed, share=2.5 / 4.3)
+    for name, job, share, fields in (
+        ("GPT-3 search on 4,096 GPUs", GPT3, 1.2 / 2.0, calculon),
+        ("GPT4-1.8T search on 65,536 GPUs", GPT4, 2.5 / 4.3, {}),
+    ):
+        line = f"search {job} --json"
+        timed = bench.least(2, **both(line), every=rackcast(f"{line} {EVERY_PLAN}"))
+        yield _searched(f"{name}, launchable plans", timed, share=share)
+        yield _searched(f"{name}, every plan", timed | {"ours": timed["every"]}, share=share, **fields)
 
 
 def serving(bench: Bench) -> Iterator[Row]:
