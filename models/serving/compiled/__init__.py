@@ -2,5 +2,4 @@
 
 `engine/` is the reference. Functions here have the names of those there, and tests hold the two to the same
 log, bit for bit. So change both, or have `choice.py` leave the new feature to the reference.
-Numba's cache watches only `loop.py`, so touch that after changing another module.
 """
