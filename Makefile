@@ -49,4 +49,6 @@ $(BIN)/python:
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[$*]"
 	$(BIN)/python -m compileall -q models traces pipeline  # as pip does for a wheel, so commands start sooner
+	$(BIN)/rackcast simulate plan.tp=2 plan.pp=2 workload.global_batch=4 > /dev/null & \
+		$(BIN)/rackcast simulate workload=serving workload.requests=40000 > /dev/null; wait  # compiles both event loops
 	touch $@

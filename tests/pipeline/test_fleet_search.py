@@ -156,7 +156,8 @@ def test_stages_are_tried_where_one_stage_has_no_room():
 
 
 def test_attention_groups_and_experts_across_nodes_are_tried_for_a_large_moe():
-    scenario = load_scenario(*BRIEF, "model=deepseek_v3", "software=sglang", "workload.rate_per_s=40")
+    busy_decoding = "workload.rate_per_s=200", "workload.output_tokens=1000"
+    scenario = load_scenario(*BRIEF, "model=deepseek_v3", "software=sglang", *busy_decoding)
     traffic, _ = load_traffic(scenario)
     candidates = Survey(scenario, traffic.services[0], [traffic.requests], False, True).candidates()
     shards = [pool.shard for candidate in candidates for pool in candidate.pools]

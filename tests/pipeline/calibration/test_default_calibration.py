@@ -72,6 +72,7 @@ def test_collective_error_has_not_grown(ingested):
     assert error(rows, "time_us").median() < 0.069
 
 
+@pytest.mark.slow
 def test_step_time_and_memory_errors_have_not_grown(ingested):
     every = out_of_sample("software", ingested)
     is_newer = every["table"] == tables.MEASURED_NEWER_RUNS.name
