@@ -98,7 +98,7 @@ class RlSearch:
                 yield Trainer.of(job.changed(offloads_trainer=offloads))
 
     def _steps(self, trainer: Trainer, replicas: Replicas) -> Iterator[WholeStep]:
-        """With ever wider replicas, until one that fits is no better than the last."""
+        """At each width in a scale-up domain, where time may rise and then fall. Beyond, while that gains."""
         beside_bytes, least = sum(beside_engine_bytes(trainer).values()), float("inf")
         sizes = engine_tps(trainer.job)
         for tp in sizes:
@@ -111,6 +111,6 @@ class RlSearch:
                 self._generations[key] = generation, generation.phase()
             step = WholeStep(trainer, *self._generations[key], trainer.mini_batch)
             yield step
-            if score(step) >= least:
+            if score(step) >= least and tp >= trainer.job.scenario.scaleup_domain:
                 return
-            least = score(step)
+            least = min(least, score(step))

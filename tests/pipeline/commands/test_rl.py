@@ -6,6 +6,8 @@ import shlex
 import pytest
 
 import rackcast
+from rackcast.models.rl.search import RlSearch
+from rackcast.pipeline.rl.results import job_of
 
 SMALL = (
     "workload=rl",
@@ -113,3 +115,11 @@ def test_bad_input_names_its_fix(cli, command, wrong, fix):
 def test_every_security_mode_costs_something(mode):
     keys = dict(one.split("=") for one in (*SMALL, *mode.split()))
     assert rackcast.estimate(*map("=".join, keys.items()))["security_slowdown"] > 1
+
+
+def test_every_width_in_a_domain_is_tried_since_time_can_rise_and_then_fall(scenario):
+    load = "workload=rl model=qwen3_30b_a3b hardware=gb200 topology.gpus=32 workload.rl.placement=colocated"
+    searching = RlSearch(job_of(scenario(*load.split()), None))
+    best, *_ = searching.run(lambda share: None)
+    assert best.engine.deployment.tp < 16
+    assert {step.engine.deployment.tp for step in searching.steps} == {1, 2, 4, 8, 16, 32}
