@@ -71,6 +71,13 @@ _SECURITY = {
     "co_encryption": "Co-encryption",
     "tdisp": "TDISP",
 }
+# Other values that the studies' tables hold.
+TERMS = {
+    **{"vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM", "nim": "NIM", "idle_sms": "idle SMs"},
+    **{name: name.replace("_", " ") for name in ("round_robin", "shared_pool", "secure_collectives")},
+    **{name: name.replace("_", "-") for name in ("least_loaded", "cache_aware", "send_recv")},
+    **{name: name.replace("_", "-") for name in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")},
+}
 
 
 def in_words(name: str) -> str:
@@ -107,12 +114,19 @@ def model_name(choice: str) -> str:
     return re.sub(r"\b(a?[\d.]+[bmt]|[vkrm]\d+)\b|(?<=x)\d+b\b", lambda match: match[0].upper(), words)
 
 
+def topology_name(choice: str) -> str:
+    """The co-design study's fabrics have their paper's names."""
+    if domain := re.fullmatch(r"two_tier_hbd(\d+)", choice):
+        return f"TwoTier-HBD{domain[1]}"
+    return "FullFlat" if choice == "full_flat_optical" else in_words(choice)
+
+
 def choice_name(key: str, value: str) -> str:
     if key == "security":
         return _SECURITY.get(value, value)
     if key == "serving_policy":
         return value.replace("_tp", " TP").replace("_", " ")
-    return {"hardware": gpu_name, "model": model_name, "topology": in_words}.get(key, str)(value)
+    return {"hardware": gpu_name, "model": model_name, "topology": topology_name}.get(key, str)(value)
 
 
 def _value_name(key: str, value: object) -> str:

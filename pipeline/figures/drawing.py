@@ -25,7 +25,7 @@ from matplotlib.ticker import (
 
 from rackcast.pipeline.config.catalogue import open_catalogue
 from rackcast.pipeline.figures.style import RC_PARAMS
-from rackcast.pipeline.names import choice_name
+from rackcast.pipeline.names import TERMS, choice_name
 from rackcast.pipeline.workflow.frames import read_stored
 from rackcast.traces.outputs import atomic_path
 
@@ -79,8 +79,8 @@ def _add_header(figure: Figure, title: str, basis: str) -> None:
 def _name_choices(figure: Figure) -> None:
     """Tables hold config names such as `h200_sxm`, and readers see "H200". Paths stay as they are."""
     catalogue = open_catalogue()
-    groups = ("hardware", "model", "security", "serving_policy")
-    names = {name: choice_name(group, name) for group in groups for name in catalogue.names(group)}
+    groups = ("hardware", "topology", "model", "security", "serving_policy")
+    names = TERMS | {name: choice_name(group, name) for group in groups for name in catalogue.names(group)}
     del names["none"]  # an ordinary word
 
     def named(text: str) -> str:

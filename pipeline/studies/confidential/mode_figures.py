@@ -151,7 +151,7 @@ def secure_replays(frame: pd.DataFrame, figure: Figure) -> None:
     _legend(figure, colours, 4)
 
 
-@draws(t.VALIDATION, "measured and modelled", "Rows left out of the fit")
+@draws(t.VALIDATION, "measured and modelled", "Rows left out of the fit", legend_columns=2)
 def security_validation(frame: pd.DataFrame, figure: Figure) -> None:
     """Each row's measured baseline plus the modelled added time, against its confidential time."""
     left, right = style.panels(figure, 2)

@@ -1,5 +1,6 @@
 """The study's figures."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from rackcast.pipeline.figures.style import (
     panels,
     shared_legend,
 )  # fmt: skip
+from rackcast.pipeline.names import choice_name
 from rackcast.pipeline.studies.serving.tables import MEASURES
 
 POLICIES = {
@@ -208,7 +210,8 @@ def draw_anchor(frame: pd.DataFrame, figure: Figure) -> None:
 def draw_security(frame: pd.DataFrame, figure: Figure) -> None:
     attainment, latency, rates = figure.subplots(3, sharex=True)
     figure.set_figheight(7.5)
-    modes, palette = frame.security + "\n" + frame.hardware, colours(frame.case)
+    modes = frame.security.map(lambda mode: fill(choice_name("security", mode), 14)) + "\n" + frame.hardware
+    palette = colours(frame.case)
     _grouped_bars(attainment, 100 * _pivot(frame, modes, "case", "slo_attainment"), palette)
     _grouped_bars(latency, _pivot(frame, modes, "case", "ttft_p99_ms") / 1000, palette, "{:.1f}")
     tiers = frame.set_index(modes)[["peer_gb_per_s", "host_gb_per_s"]].groupby(level=0, sort=False).first()

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from rackcast.models.units import MIB, MS
 from rackcast.pipeline.figures import style
 from rackcast.pipeline.figures.charts import draws, facets, heat_map, pivot, stacked_bars
+from rackcast.pipeline.names import point_name
 from rackcast.pipeline.studies.traces import tables as t
 
 # Beyond these, the rest are in the figure's table.
@@ -91,6 +92,7 @@ def replay_ranks(frame: pd.DataFrame, figure: Figure) -> None:
 def what_ifs(frame: pd.DataFrame, figure: Figure) -> None:
     """Below 1 is faster. Where a job can't take a change, the table's error column says why."""
     grid = pivot(frame, "what_if", "job", "relative_time").iloc[:MAX_ROWS, :MAX_PANELS]
+    grid = grid.rename(index=lambda text: point_name(dict(one.partition("=")[::2] for one in text.split())))
     figure.set_figheight(2.6 + ROW_HEIGHT_IN * len(grid))
     texts = grid.map(lambda ratio: "n/a" if np.isnan(ratio) else f"{ratio:.2f}")
     is_dark = grid.map(lambda ratio: abs(np.log(ratio or np.nan)) > 0.6 * np.log(_COLOUR_RANGE))
