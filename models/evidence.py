@@ -29,7 +29,7 @@ class Evidence:
 
     @classmethod
     def of(cls, scenario: Scenario, gaps: Iterable[Gap], nearest: Nearest | None, *also: str) -> "Evidence":
-        """To be validated, the job's main quantity must be sure, and those in `also`."""
+        """To be validated, the job's main quantity must be sure, and the latencies in `also`, such as tpot_ms."""
         warnings = {warning: level for level, warning in gaps}
         level = weakest([security_evidence(scenario), *warnings.values()])
         found = cls(
@@ -37,12 +37,14 @@ class Evidence:
             [*warnings, *security_warnings(scenario)],
             nearest and replace(nearest, doubt=DOUBTS[level]),
         )
-        errors = [found.error_in(quantity) or 0 for quantity in (None, *also)]
-        if level != "validated" or (nearest and max(errors) <= MOST_VALIDATED_ERROR):
+        worst = max((None, *also), key=lambda quantity: found.error_in(quantity) or 0)
+        error = found.error_in(worst) or 0
+        if level != "validated" or (nearest and error <= MOST_VALIDATED_ERROR):
             return found
+        where = f" in {worst.rpartition('_')[0].upper()}" if worst else ""
         reason = (
             "The measured runs most like this job are far from it, or we predicted them badly. "
-            f"Expect an error of about {max(errors):.0%}."
+            f"Expect an error of about {error:.0%}{where}."
             if nearest
             else "This calibration has not been checked against measured runs."
         )

@@ -135,6 +135,8 @@ def _value_name(key: str, value: object) -> str:
         return choice_name(key, value)
     if key == "topology.gpus":
         return f"{value} GPUs"
+    if str(value).lower() == "true":
+        return quantity(key).name
     return f"{quantity(key).name} {readable(value)} {quantity(key).unit}".strip()
 
 

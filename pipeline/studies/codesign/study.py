@@ -27,7 +27,8 @@ SECTIONS = (
     Section(
         "Which upgrade pays for which job",
         "Current models with dropless routing, each in the best plan of every job. The jobs' sizes are "
-        "assumed. Serving is the mean load within its targets, in closed form, with no room for bursts.",
+        "assumed. Serving is the mean load within its targets, in closed form, with no room for bursts. "
+        "More HBM can slow RL a little: a sleeping engine has more KV cache to unmap and map again.",
         steps=(jobs.run_jobs, jobs.price_jobs),
         figures=(figures.job_roadmap,),
         findings=findings.jobs,

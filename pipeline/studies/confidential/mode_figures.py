@@ -22,6 +22,7 @@ from rackcast.pipeline.figures.charts import (
     offsets,
     stacked_bars,
 )
+from rackcast.pipeline.names import in_words
 from rackcast.pipeline.studies.confidential import tables as t
 
 MAX_JOBS = 16  # beyond these, the rest are in the figure's table
@@ -161,7 +162,8 @@ def security_validation(frame: pd.DataFrame, figure: Figure) -> None:
         left.plot(size_mib, rows.measured, color=colour, label=f"{mode}, measured", **style.MEASURED)
         left.plot(size_mib, rows.predicted, color=colour, label=f"{mode}, modelled", linewidth=1)
     left.set(xlabel="Host copy (MiB)", ylabel="Bandwidth (GB/s)", xscale="log", yscale="log")
-    right.plot(100 * frame.error, frame.workload, color=style.BLACK, alpha=0.6, **style.MEASURED)
+    kinds = frame.workload.map(in_words).str.replace("Nvlink", "NVLink")
+    right.plot(100 * frame.error, kinds, color=style.BLACK, alpha=0.6, **style.MEASURED)
     right.axvline(0, **style.GUIDE)
     right.set(xlabel="Predicted / measured time - 1 (%)")
     right.invert_yaxis()

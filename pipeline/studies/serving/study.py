@@ -26,7 +26,8 @@ FLEETS = Section(
         Figure(
             "fewest_gpus",
             "The fewest GPUs that meet every tenant's targets",
-            "For `workload.slo_attainment` of each tenant's requests.",
+            "For `workload.slo_attainment` of each tenant's requests, in every draw. A quiet tenant sends "
+            "so few that one more late answer can cost GPUs, so sizes need not rise with the load.",
             "simulated",
             t.FLEETS,
             figures.draw_fleets,
