@@ -29,7 +29,7 @@ class Evidence:
 
     @classmethod
     def of(cls, scenario: Scenario, gaps: Iterable[Gap], nearest: Nearest | None, *also: str) -> "Evidence":
-        """To be validated, the job's main quantity must be sure, and the latencies in `also`, such as tpot_ms."""
+        """Validated needs the main quantity to be sure, and the latencies in `also`, such as tpot_ms."""
         warnings = {warning: level for level, warning in gaps}
         level = weakest([security_evidence(scenario), *warnings.values()])
         found = cls(
