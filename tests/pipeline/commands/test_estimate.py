@@ -48,7 +48,7 @@ def test_an_unknown_framework_gets_a_wider_interval():
         ("hardware=a100_sxm_80 model=mixtral_8x7b", "extrapolated", "an MoE model"),
         ("topology=full_flat", "projected", "FullFlat"),
         ("software.name=mine", "extrapolated", "mine"),
-        ("workload.global_batch=8 model.layers=2", "extrapolated", "far from it"),
+        ("workload.global_batch=8 workload.seq_len=128", "extrapolated", "far from it"),
         ("workload=qlora", "extrapolated", "QLoRA"),
         ("plan.offload=optimizer", "extrapolated", "offloading"),
     ],

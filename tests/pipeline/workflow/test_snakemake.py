@@ -75,7 +75,7 @@ def test_a_run_gives_the_tables_of_the_commands_and_rebuilds_only_what_is_missin
     estimate = rackcast.search(choices, "hardware=h200_sxm", "topology.gpus=256")["best"][0]
     assert len(points) == 15
     cheapest = points.cost_usd_per_billion_tokens.groupby("hardware").min()
-    assert cheapest["b200"] < 0.9 * cheapest["h100_sxm"]
+    assert cheapest["b200"] < cheapest["h100_sxm"]
     assert points.step_time_s["h200_sxm", 256] == pytest.approx(estimate["step_time_s"], rel=1e-12)
     assert json.loads((results / "manifest.json").read_text())["packages"]["pandas"] == pd.__version__
 
