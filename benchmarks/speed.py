@@ -56,9 +56,9 @@ def row(name: str, timed: dict[str, Timed], share: float | None = None, **fields
     return Row(name, timed["ours"].cpu_s, timed["ours"].peak_mib, **fields)
 
 
-def both(line: str, *paths: object, only_ours: str = "") -> dict[str, Command]:
+def both(line: str, *paths: object) -> dict[str, Command]:
     return {
-        "ours": rackcast(f"{line} {only_ours}", *paths),
+        "ours": rackcast(line, *paths),
         "release": rackcast(line, *paths, checkout=release()),
     }
 

@@ -37,8 +37,8 @@ class Evidence:
             [*warnings, *security_warnings(scenario)],
             nearest and replace(nearest, doubt=DOUBTS[level]),
         )
-        worst = max((None, *also), key=lambda quantity: found.error_in(quantity) or 0)
-        error = found.error_in(worst) or 0
+        errors = {quantity: found.error_in(quantity) or 0 for quantity in (None, *also)}
+        worst, error = max(errors.items(), key=lambda pair: pair[1])
         if level != "validated" or (nearest and error <= MOST_VALIDATED_ERROR):
             return found
         where = f" in {worst.rpartition('_')[0].upper()}" if worst else ""
